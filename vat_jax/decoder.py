@@ -38,6 +38,7 @@ class Decoder(nn.Module):
     head_width: int = 32
     dropout: float = 0.5  # Of the appearance channels, in every stage but the last.
     chunk: int | None = None
+    relu_first: bool = False  # The matching model rectifies the appearance before it resizes it.
 
     @nn.compact
     def __call__(
@@ -49,7 +50,7 @@ class Decoder(nn.Module):
             if stage.appearance:
                 # A 1×1 convolution commutes with resizing, and leaves less to resize.
                 y = conv(query[stage.features][-1], stage.appearance, 1, name=f"appearance{i}")
-                y = nn.relu(resize(y, grid))
+                y = resize(nn.relu(y), grid) if self.relu_first else nn.relu(resize(y, grid))
                 if keys is not None and i < len(self.stages) - 1:
                     y = drop_channels(y, self.dropout, keys, i)
                 x = jnp.concatenate([x, y], axis=-1)

@@ -15,6 +15,7 @@ from fewshot_jax.errors import require
 from fewshot_jax.layers import resize
 from vat_jax.correlation import by_side, correlate, masked, on_grid
 from vat_jax.decoder import Decoder
+from vat_jax.positions import Positions
 from vat_jax.priors import Classifiers, Priors
 from vat_jax.swin import Swin
 from vat_jax.vcm import VCM, Stage, Volume
@@ -38,22 +39,28 @@ class VAT(nn.Module):
     # Beyond the paper, for the bundled model.
     background: bool = False
     priors: Priors | None = None
+    positions: bool = False  # The matching model's.
 
     @nn.compact
     def __call__(
         self,
         query: Features,
         support: Features,
-        mask: Bool[Array, "batch h w"],
+        mask: Bool[Array, "batch h w"] | None = None,
         dropout_keys: Key[Array, " batch"] | None = None,
         classifiers: Classifiers = (),
     ) -> Float[Array, "batch grid grid 2"]:
         """Returns logits on the decoder's last grid, background first."""
         coarser = None
         for i, level in enumerate(self.levels):
-            # 3.3: correlate the query with the masked support.
+            # 3.3: correlate the query with the support, masked if there is a mask.
             q, s = (on_grid(f[level.features], level.grid, self.centre) for f in (query, support))
-            x = by_side(correlate(q, s), mask) if self.background else correlate(q, masked(s, mask))
+            if mask is None:
+                x = correlate(q, s)
+            elif self.background:
+                x = by_side(correlate(q, s), mask)
+            else:
+                x = correlate(q, masked(s, mask))
             self.sow("intermediates", "correlation", x)
 
             # 3.4.2: embed the volume with overlapping convolutions.
@@ -63,6 +70,8 @@ class VAT(nn.Module):
             # 3.4.3: aggregate it with the 4D Swin transformer, guided by the coarser level.
             if coarser is not None:
                 x = guide(x, coarser)
+            if self.positions:
+                x = Positions(name=f"positions{i}")(x)
             x += Swin(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")(x)
             self.sow("intermediates", "aggregated", x)
             coarser = x

@@ -56,6 +56,34 @@ def test_the_papers_convolution_pools_and_then_applies_all_81_taps():
     np.testing.assert_allclose(jax.jit(conv.apply)(variables, x)[0], expected, atol=1e-5)
 
 
+def test_no_mask_is_a_full_mask_and_positions_join_before_the_residual(built):
+    model = built[0].model
+    model = model.clone(positions=True, levels=(model.levels[0]._replace(depth=0),))
+    block = jax.ShapeDtypeStruct((1, 4, 4, 3), "f4")
+    query, support = tiny.random_like([{"conv2": (block,), "conv3": (block,)}] * 2)
+    variables = {"params": jax.eval_shape(model.init, jax.random.key(0), query, support)["params"]}
+    variables = tiny.random_like(variables)
+    apply = jax.jit(lambda mask: model.apply(variables, query, support, mask, mutable=True))
+    logits, state = apply(None)
+    np.testing.assert_allclose(logits, apply(np.ones((1, 4, 4), bool))[0], atol=1e-6)
+
+    # With no blocks the VTM is the identity, so the residual doubles its input.
+    added = state["intermediates"]["aggregated"][0] / 2 - state["intermediates"]["embedded"][0]
+    tables = variables["params"]["positions0"]
+    halves = np.broadcast_arrays(tables["query"][:, :, None, None], tables["support"])
+    np.testing.assert_allclose(added[0], np.concatenate(halves, -1), atol=1e-6)
+
+
+@pytest.mark.parametrize(("relu_first", "expected"), [(False, [0, 1, 3]), (True, [0, 1.5, 3])])
+def test_the_appearance_is_rectified_before_or_after_it_is_resized(relu_first, expected):
+    module = decoder.Decoder((decoder.DecoderStage("f", 3, 1, 0),), 0, 1, relu_first=relu_first)
+    inputs = np.zeros((1, 3, 3, 1), "f4"), {"f": [np.float32([-1, 3]).reshape(1, 1, 2, 1)]}, None
+    params = tiny.random_like(jax.eval_shape(module.init, jax.random.key(0), *inputs)["params"], 0)
+    params["appearance0"]["kernel"] += 1
+    _, state = jax.jit(lambda p: module.apply({"params": p}, *inputs, mutable=True))(params)
+    np.testing.assert_allclose(state["intermediates"]["stages"][0][0, 0, :, 1], expected)
+
+
 def test_dropout_takes_whole_channels_by_each_episodes_own_key():
     keys = tiny.keys(3)
     dropped = np.asarray(decoder.drop_channels(np.ones((3, 2, 2, 400)), 0.25, keys, 0))
