@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from fewshot_jax import backbones
 from fewshot_jax.config import MAX_SIZE, base_config, check_choice, check_range
 from fewshot_jax.errors import require
+from vat_jax.ablations import AGGREGATORS, DECODERS, EMBEDDINGS
 from vat_jax.vcm import CONVOLUTIONS
 
 
@@ -24,6 +25,11 @@ def default_config() -> ConfigDict:
         "heads": 4,
         "window": 4,
         "conv4d": "separable",  # The paper: "full".
+        # The paper's ablations: see docs/ablations.md.
+        "aggregator": "swin",
+        "embedding": "vcm",
+        "guidance": True,
+        "residual": True,
         # Ours, for short runs on other backbones. These values turn them off.
         "centre": False,
         "foreground_weight": 1.0,
@@ -31,6 +37,7 @@ def default_config() -> ConfigDict:
         "priors": {"features": "", "width": 32, "depth": 3, "sharpness": (20.0, 10.0, 15.0, 6.0)},
         "edges": {"grid": 0, "steps": 10},
         "decoder": {
+            "kind": "affinity",
             # One entry for each stage.
             "features": ("conv4", "conv3", "conv2"),
             "grids": (32, 64, 128),
@@ -61,6 +68,9 @@ def check(config: ConfigDict) -> None:
     _same_length(config, "model", ("levels", "grids", "vcm", "depths"))
     _same_length(config, "model.decoder", ("features", "grids", "appearance", "channels"))
     check_choice(config, "model.conv4d", CONVOLUTIONS)
+    check_choice(config, "model.aggregator", AGGREGATORS)
+    check_choice(config, "model.embedding", EMBEDDINGS)
+    check_choice(config, "model.decoder.kind", DECODERS)
     check_range(config, 1, math.inf, "model.grids", "model.vcm", "model.heads", "model.window")
     positive = ("grids", "heads", "window", "head_width")
     check_range(config, 1, math.inf, *(f"model.decoder.{key}" for key in positive))
@@ -74,8 +84,8 @@ def check(config: ConfigDict) -> None:
     check_range(config, 1e-6, math.inf, "model.foreground_weight")
     check_range(config, 0, 0.99, "model.decoder.dropout")
     require(
-        all(len(stage) == 4 for stages in model.vcm for stage in stages),
-        "A stage of model.vcm is (channels, query stride, support stride, groups).",
+        all(model.vcm) and all(len(stage) == 4 for stages in model.vcm for stage in stages),
+        "Each level of model.vcm needs stages of (channels, query stride, support stride, groups).",
     )
     groups = backbones.groups(config.backbone.name)
     require(

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
 from fewshot_jax.backbones.features import Features
-from fewshot_jax.layers import EPSILON, conv, resize
+from fewshot_jax.layers import conv, resize
+from vat_jax.layers import norm
 from vat_jax.swin import Swin
 
 
@@ -54,10 +55,14 @@ class Decoder(nn.Module):
                 if keys is not None and i < len(self.stages) - 1:
                     y = drop_channels(y, self.dropout, keys, i)
                 x = jnp.concatenate([x, y], axis=-1)
-            y = Swin(self.depth, self.heads, self.window, self.chunk, name=f"swin{i}")(x)
-            x += nn.LayerNorm(EPSILON, dtype=x.dtype, name=f"norm{i}")(y)
+            x = self.refine(x, i)
             if stage.channels:
                 x = conv(x, stage.channels, 1, name=f"reduce{i}")
             self.sow("intermediates", "stages", x)
         x = nn.relu(conv(x, self.head_width, 3, name="head0"))
         return conv(x, 2, 3, name="head1")
+
+    @nn.nowrap
+    def refine(self, x: Float[Array, "batch h w dim"], stage: int) -> Float[Array, "batch h w dim"]:
+        y = Swin(self.depth, self.heads, self.window, self.chunk, name=f"swin{stage}")(x)
+        return x + norm(y, f"norm{stage}")

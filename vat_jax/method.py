@@ -17,10 +17,11 @@ from fewshot_jax import backbones, devices
 from fewshot_jax.backbones.features import Features
 from fewshot_jax.layers import cross_entropy
 from fewshot_jax.protocols import Batch, Logs, Tree, Variables
-from vat_jax import edges, priors
+from vat_jax import edges, memory, priors
+from vat_jax.ablations import AGGREGATORS, DECODERS, EMBEDDINGS
 from vat_jax.config import check
 from vat_jax.config import default_config as default_config  # Fills older saved configs.
-from vat_jax.decoder import Decoder, DecoderStage
+from vat_jax.decoder import DecoderStage
 from vat_jax.model import VAT, Level
 from vat_jax.vcm import Stage
 
@@ -49,6 +50,7 @@ class VATMethod:
     learning_rate: float
     weight_decay: float
     decay_steps: int
+    device_bytes: float
     trains_statistics = False
 
     @property
@@ -56,6 +58,7 @@ class VATMethod:
         return self.model.priors is not None
 
     def init(self, key: Key[Array, ""], backbone: Tree) -> Variables:
+        memory.check(self.model, self.device_bytes, batch=1)  # Traced before any data is read.
         pictures = jnp.zeros((1, 1, self.image_size, self.image_size, 3))
         variables = Variables({}, {"backbone": backbone})
         features, masks = self.encode(variables, pictures), pictures[..., 0] > 0
@@ -80,6 +83,7 @@ class VATMethod:
         self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]
     ) -> tuple[Float[Array, ""], tuple[Tree, Logs]]:
         """Cross-entropy at the input size. An episode is one support and one query."""
+        memory.check(self.model, self.device_bytes, len(batch.masks), training=True)
         variables = Variables(params, state)
         features = batch.features or self.encode(variables, batch.pictures)
         features = jax.tree.map(lambda f: f.astype(self.backbone.dtype), features)
@@ -117,6 +121,7 @@ class VATMethod:
         self, variables: Variables, supports: Supports, features: Features
     ) -> Float[Array, "batch queries shots grid grid 2"]:
         """Runs one (query, shot) pair at a time, so that memory holds a single volume."""
+        memory.check(self.model, self.device_bytes, len(supports.masks))
         queries, shots = jax.tree.map(lambda x: x.swapaxes(0, 1), (features, supports[:2]))
         vote: Vote = functools.partial(self._vote, variables.params, supports.classifiers)
         if self.takes_negatives:
@@ -158,21 +163,38 @@ def _at(index: int, tree: Tree) -> Tree:
     return jax.tree.map(lambda x: x[:, index], tree)
 
 
-def build(config: ConfigDict) -> VATMethod:
-    check(config)
+def network(config: ConfigDict) -> VAT:
+    """Returns the module that the `model` keys describe."""
     # A CPU is fastest on chunks that fit its cache; an accelerator needs larger ones to stay busy.
     chunk = 1024 if devices.platform() == "cpu" else 16384
     m, d = config.model, config.model.decoder
     vcms = [tuple(Stage(*stage) for stage in stages) for stages in m.vcm]
-    levels = tuple(map(Level, m.levels, m.grids, vcms, m.depths))
     stages = tuple(map(DecoderStage, d.features, d.grids, d.appearance, d.channels))
-    decoder = Decoder(stages, d.depth, d.heads, d.window, d.head_width, d.dropout, chunk)
-    guesses = priors.Priors(**m.priors) if m.priors.features else None
+    return VAT(
+        tuple(map(Level, m.levels, m.grids, vcms, m.depths)),
+        DECODERS[d.kind](stages, d.depth, d.heads, d.window, d.head_width, d.dropout, chunk),
+        heads=m.heads,
+        window=m.window,
+        conv4d=m.conv4d,
+        centre=m.centre,
+        chunk=chunk,
+        background=m.background,
+        priors=priors.Priors(**m.priors) if m.priors.features else None,
+        embedding=EMBEDDINGS[m.embedding],
+        aggregator=AGGREGATORS[m.aggregator],
+        guidance=m.guidance,
+        residual=m.residual,
+    )
+
+
+def build(config: ConfigDict) -> VATMethod:
+    check(config)
     return VATMethod(
         backbones.build(config.backbone.name, dtype=config.dtype),
-        VAT(levels, decoder, m.heads, m.window, m.conv4d, m.centre, chunk, m.background, guesses),
+        network(config),
         config.image_size,
-        Edges(**m.edges),
-        m.foreground_weight,
+        Edges(**config.model.edges),
+        config.model.foreground_weight,
         **config.optimizer,
+        device_bytes=memory.capacity(),
     )

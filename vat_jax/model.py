@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Key
 from fewshot_jax.backbones.features import Features
 from fewshot_jax.errors import require
 from fewshot_jax.layers import resize
+from vat_jax.aggregator import Aggregator
 from vat_jax.correlation import by_side, correlate, masked, on_grid
 from vat_jax.decoder import Decoder
 from vat_jax.positions import Positions
@@ -40,6 +41,11 @@ class VAT(nn.Module):
     background: bool = False
     priors: Priors | None = None
     positions: bool = False  # The matching model's.
+    # What the paper's ablations replace or turn off.
+    embedding: type[VCM] = VCM
+    aggregator: type[Aggregator] = Swin
+    guidance: bool = True
+    residual: bool = True
 
     @nn.compact
     def __call__(
@@ -64,16 +70,19 @@ class VAT(nn.Module):
             self.sow("intermediates", "correlation", x)
 
             # 3.4.2: embed the volume with overlapping convolutions.
-            x = VCM(level.stages, self.conv4d, name=f"vcm{i}")(x)
+            x = self.embedding(level.stages, self.conv4d, name=f"vcm{i}")(x)
             self.sow("intermediates", "embedded", x)
 
             # 3.4.3: aggregate it with the 4D Swin transformer, guided by the coarser level.
-            if coarser is not None:
-                x = guide(x, coarser)
+            if coarser is not None and self.guidance:
+                x = add_coarser(x, coarser)
             if self.positions:
                 x = Positions(name=f"positions{i}")(x)
-            x += Swin(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")(x)
+            vtm = self.aggregator(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")
+            x = x + vtm(x) if self.residual else vtm(x)
             self.sow("intermediates", "aggregated", x)
+            if coarser is not None and not self.guidance:
+                x = add_coarser(x, coarser)  # Or it would never reach the decoder.
             coarser = x
 
         # 3.5: pool over the support, and decode with the query's appearance.
@@ -83,7 +92,7 @@ class VAT(nn.Module):
         return self.decoder(x, query, dropout_keys).astype(jnp.float32)
 
 
-def guide(x: Volume, coarser: Volume) -> Volume:
+def add_coarser(x: Volume, coarser: Volume) -> Volume:
     require(
         x.shape[3:] == coarser.shape[3:],
         "Every level's VCM must end with the same support grid and channels, but one gives "

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
+from vat_jax.layers import normal
 from vat_jax.vcm import Volume
 
 
@@ -12,9 +13,8 @@ class Positions(nn.Module):
     @nn.compact
     def __call__(self, x: Volume) -> Volume:
         _, hq, wq, hs, ws, dim = x.shape
-        init = nn.initializers.normal(0.02)
-        query = self.param("query", init, (hq, wq, dim // 2))
-        support = self.param("support", init, (hs, ws, dim - dim // 2))
+        query = self.param("query", normal, (hq, wq, dim // 2))
+        support = self.param("support", normal, (hs, ws, dim - dim // 2))
         first, second = jnp.split(x, [dim // 2], axis=-1)
         halves = [first + query[:, :, None, None], second + support]
         return jnp.concatenate(halves, axis=-1).astype(x.dtype)

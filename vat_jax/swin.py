@@ -1,6 +1,5 @@
 """Shifted-window transformer blocks on any number of axes: four in the VTM, two in the decoder."""
 
-import functools
 import math
 
 import einops
@@ -10,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 from fewshot_jax.errors import require
-from fewshot_jax.layers import EPSILON
-
-_normal = nn.initializers.normal(0.02)
+from vat_jax.aggregator import Aggregator
+from vat_jax.layers import check_heads, dense, feed_forward, norm, normal
 
 
 def _patterns(axes: int) -> tuple[str, str]:
@@ -70,10 +68,7 @@ class WindowLayer(nn.Module):
         bias: Float[Array, "heads tokens tokens"],
     ) -> Float[Array, "batch windows tokens dim"]:
         dim = x.shape[-1]
-        dense = functools.partial(nn.Dense, kernel_init=_normal, dtype=x.dtype)
-        norm = functools.partial(nn.LayerNorm, EPSILON, dtype=x.dtype)
-
-        qkv = dense(3 * dim, name="qkv")(norm(name="norm1")(x))
+        qkv = dense(norm(x, "norm1"), 3 * dim, "qkv")
         q, k, v = einops.rearrange(qkv, "b n t (qkv h c) -> qkv b n h t c", qkv=3, h=self.heads)
         logits = jnp.einsum("bnhic,bnhjc->bnhij", q * q.shape[-1] ** -0.5, k) + bias
         if regions is not None:
@@ -82,10 +77,8 @@ class WindowLayer(nn.Module):
         if not self.is_initializing():
             self.sow("attention", "weights", attention)
         y = jnp.einsum("bnhij,bnhjc->bnhic", attention, v)
-        x += dense(dim, name="proj")(einops.rearrange(y, "b n h t c -> b n t (h c)"))
-
-        y = nn.gelu(dense(4 * dim, name="fc1")(norm(name="norm2")(x)), approximate=False)
-        return x + dense(dim, name="fc2")(y)
+        x += dense(einops.rearrange(y, "b n h t c -> b n t (h c)"), dim, "proj")
+        return feed_forward(x)
 
 
 def _in_chunks(
@@ -125,7 +118,7 @@ class SwinBlock(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "batch *grid dim"]) -> Float[Array, "batch *grid dim"]:
         shape, axes = x.shape[1:-1], tuple(range(1, x.ndim - 1))
-        table = self.param("bias_table", _normal, ((2 * self.window - 1) ** len(axes), self.heads))
+        table = self.param("bias_table", normal, ((2 * self.window - 1) ** len(axes), self.heads))
         bias = table.T[:, relative_positions(self.window, len(axes))]
         regions = wrapped_regions(shape, self.window, self.shift) if self.shift else None
         layer = WindowLayer(self.heads, name="layer")
@@ -140,13 +133,8 @@ class SwinBlock(nn.Module):
         return jnp.roll(merge(x, self.window, shape), self.shift, axes)
 
 
-class Swin(nn.Module):
+class Swin(Aggregator):
     """Blocks whose windows are shifted in turn. There is no final norm."""
-
-    depth: int
-    heads: int
-    window: int
-    chunk: int | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch *grid dim"]) -> Float[Array, "batch *grid dim"]:
@@ -159,11 +147,7 @@ class Swin(nn.Module):
             f"Windows of {window} do not tile the {shape} grid of {where}. "
             "Change the model's grids or its window.",
         )
-        require(
-            dim % self.heads == 0,
-            f"{self.heads} heads do not divide the {dim} channels of {where}. "
-            "Change the model's widths or its heads.",
-        )
+        check_heads(self.heads, dim, self)
         for i in range(self.depth):
             x = SwinBlock(self.heads, window, shift * (i % 2), self.chunk, name=f"block{i}")(x)
         return x

@@ -1,6 +1,7 @@
 """The Volumetric Convolution Module, which embeds a correlation volume (section 3.4.2)."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import einops
@@ -20,6 +21,11 @@ class Stage(NamedTuple):
     query_stride: int
     support_stride: int
     groups: int
+
+
+def strides(stages: tuple[Stage, ...]) -> tuple[int, int]:
+    """Returns how much the stages together shrink the query's axes, and the support's."""
+    return math.prod(s.query_stride for s in stages), math.prod(s.support_stride for s in stages)
 
 
 def max_pool(x: Volume, query: int = 1, support: int = 1) -> Volume:

@@ -1,0 +1,53 @@
+"""Refuses an aggregator that cannot fit. On a CPU, trying would get the process killed."""
+
+import math
+import os
+
+import jax
+
+from fewshot_jax import devices
+from fewshot_jax.errors import require
+from vat_jax.model import VAT, Level
+from vat_jax.vcm import strides
+
+GIB = 2**30
+
+
+def capacity() -> float:
+    """Returns a device's bytes, or infinity where they are not known."""
+    if devices.target.get():  # The program is for another machine.
+        return math.inf
+    if stats := jax.local_devices()[0].memory_stats():
+        return stats.get("bytes_limit", math.inf)
+    if not hasattr(os, "sysconf"):  # Windows.
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _tokens(level: Level) -> int:
+    return math.prod(level.grid // stride for stride in strides(level.stages)) ** 2
+
+
+def least_bytes(model: VAT, episodes: int, training: bool) -> int:
+    """Returns a lower bound, so that nothing that could run is refused."""
+    aggregator = model.aggregator(1, model.heads, model.window, parent=None)
+    tokens = max((_tokens(level) for level in model.levels if level.depth), default=0)
+    copies = 2 if training else 1  # The weights, and their gradient.
+    if devices.platform() == "cpu":
+        copies *= 2  # There XLA holds the logits beside the weights.
+    return copies * episodes * aggregator.quadratic_bytes(tokens)
+
+
+def check(model: VAT, available: float, batch: int, training: bool = False) -> None:
+    """`batch` counts the episodes that run at once, over all devices."""
+    episodes = math.ceil(batch / jax.device_count())
+    needed = least_bytes(model, episodes, training)
+    key = "train.micro_batch" if training else "eval.batch_size"
+    fewer = f"lower {key}, " if needed / episodes <= available else ""
+    require(
+        needed <= available,
+        f"This aggregator relates all pairs of tokens. To {'train on' if training else 'run'} "
+        f"{episodes} episode{'s' * (episodes > 1)} at a time it needs at least "
+        f"{needed / GIB:.1f} GiB, and a device has {available / GIB:.1f}. You can {fewer}"
+        "shrink the largest of model.grids, or choose another model.aggregator.",
+    )
