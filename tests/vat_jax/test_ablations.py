@@ -285,13 +285,10 @@ def test_a_step_moves_every_kernel_and_lowers_the_loss(name, switch):
 @pytest.mark.verify
 @pytest.mark.parametrize("variant", [*(f"aggregator={name}" for name in AGGREGATORS), *SWITCHES])
 def test_a_variant_learns_the_demo_task(variant, tmp_path):
-    short = [
-        "--config.train.steps=150",
-        "--config.train.eval_every=0",
-        "--config.eval.episodes=100",
-    ]
-    flags = ["--config=demo", f"--config.model.{variant}", *short, f"--workdir={tmp_path}"]
-    command.main("vat", flags)
+    steps = 800 if variant == "embedding=vem" else 150  # Patches learn far more slowly.
+    short = [f"--config.train.steps={steps}", "--config.train.eval_every=0"]
+    flags = ["--config=demo", f"--config.model.{variant}", "--config.eval.episodes=100", *short]
+    command.main("vat", [*flags, f"--workdir={tmp_path}"])
     report = json.loads((tmp_path / "report.json").read_text())
     print(f"{variant}: {report['miou']:.1f} mIoU, interval {report['miou_interval']}")
     assert report["protocol"]["seen_classes"] == []
