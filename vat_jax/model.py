@@ -1,7 +1,7 @@
 """Volumetric Aggregation with Transformers, in the order of the paper's section 3.
 
 `apply(..., mutable="intermediates")` also returns each level's `correlation`, `embedded` and
-`aggregated` volumes and the decoder's `stages`; `mutable="attention"`, every attention map.
+`aggregated` volumes and the decoder's `stages`; `mutable="attention"`, Swin's attention maps.
 """
 
 from typing import NamedTuple

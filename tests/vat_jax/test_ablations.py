@@ -264,7 +264,7 @@ def test_a_saved_config_without_these_keys_is_the_papers_model():
 
 # In pairs, which halves what there is to compile.
 @pytest.mark.parametrize(
-    ("name", "switch"), list(zip(AGGREGATORS, ["heads=2", *SWITCHES], strict=True))
+    ("name", "switch"), list(itertools.zip_longest(AGGREGATORS, SWITCHES, fillvalue="heads=2"))
 )
 def test_a_step_moves_every_kernel_and_lowers_the_loss(name, switch):
     config = small(f"aggregator={name}", switch, f"decoder.depth={int('kind' in switch)}")
