@@ -29,7 +29,7 @@ def _tokens(level: Level) -> int:
 
 
 def least_bytes(model: VAT, episodes: int, training: bool) -> int:
-    """Returns a lower bound, so that nothing that could run is refused."""
+    """Returns a lower bound: it counts only one block's largest arrays."""
     aggregator = model.aggregator(1, model.heads, model.window, parent=None)
     tokens = max((_tokens(level) for level in model.levels if level.depth), default=0)
     copies = 2 if training else 1  # The weights, and their gradient.

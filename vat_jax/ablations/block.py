@@ -13,7 +13,7 @@ Tokens = Float[Array, "batch tokens dim"]
 Heads = Float[Array, "batch tokens heads c"]
 
 
-@nn.remat  # As Swin's blocks are, so that training holds the insides of one block at a time.
+@nn.remat  # As Swin's blocks are. It is meant for accelerators: a CPU saves no memory by it.
 class Block(nn.Module):
     mix: Callable[[Tokens], Tokens]  # It may add layers to this module.
 
