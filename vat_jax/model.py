@@ -1,7 +1,7 @@
 """Volumetric Aggregation with Transformers, in the order of the paper's section 3.
 
 `apply(..., mutable="intermediates")` also returns each level's `correlation`, `embedded` and
-`aggregated` volumes and the decoder's `stages`; `mutable="attention"`, every attention map.
+`aggregated` volumes and the decoder's `stages`; `mutable="attention"`, Swin's attention maps.
 """
 
 from typing import NamedTuple
@@ -13,8 +13,10 @@ from jaxtyping import Array, Bool, Float, Key
 from fewshot_jax.backbones.features import Features
 from fewshot_jax.errors import require
 from fewshot_jax.layers import resize
+from vat_jax.aggregator import Aggregator
 from vat_jax.correlation import by_side, correlate, masked, on_grid
 from vat_jax.decoder import Decoder
+from vat_jax.positions import Positions
 from vat_jax.priors import Classifiers, Priors
 from vat_jax.swin import Swin
 from vat_jax.vcm import VCM, Stage, Volume
@@ -38,33 +40,49 @@ class VAT(nn.Module):
     # Beyond the paper, for the bundled model.
     background: bool = False
     priors: Priors | None = None
+    positions: bool = False  # The matching model's.
+    # What the paper's ablations replace or turn off.
+    embedding: type[VCM] = VCM
+    aggregator: type[Aggregator] = Swin
+    guidance: bool = True
+    residual: bool = True
 
     @nn.compact
     def __call__(
         self,
         query: Features,
         support: Features,
-        mask: Bool[Array, "batch h w"],
+        mask: Bool[Array, "batch h w"] | None = None,
         dropout_keys: Key[Array, " batch"] | None = None,
         classifiers: Classifiers = (),
     ) -> Float[Array, "batch grid grid 2"]:
         """Returns logits on the decoder's last grid, background first."""
         coarser = None
         for i, level in enumerate(self.levels):
-            # 3.3: correlate the query with the masked support.
+            # 3.3: correlate the query with the support, masked if there is a mask.
             q, s = (on_grid(f[level.features], level.grid, self.centre) for f in (query, support))
-            x = by_side(correlate(q, s), mask) if self.background else correlate(q, masked(s, mask))
+            if mask is None:
+                x = correlate(q, s)
+            elif self.background:
+                x = by_side(correlate(q, s), mask)
+            else:
+                x = correlate(q, masked(s, mask))
             self.sow("intermediates", "correlation", x)
 
             # 3.4.2: embed the volume with overlapping convolutions.
-            x = VCM(level.stages, self.conv4d, name=f"vcm{i}")(x)
+            x = self.embedding(level.stages, self.conv4d, name=f"vcm{i}")(x)
             self.sow("intermediates", "embedded", x)
 
             # 3.4.3: aggregate it with the 4D Swin transformer, guided by the coarser level.
-            if coarser is not None:
-                x = guide(x, coarser)
-            x += Swin(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")(x)
+            if coarser is not None and self.guidance:
+                x = add_coarser(x, coarser)
+            if self.positions:
+                x = Positions(name=f"positions{i}")(x)
+            vtm = self.aggregator(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")
+            x = x + vtm(x) if self.residual else vtm(x)
             self.sow("intermediates", "aggregated", x)
+            if coarser is not None and not self.guidance:
+                x = add_coarser(x, coarser)  # Or it would never reach the decoder.
             coarser = x
 
         # 3.5: pool over the support, and decode with the query's appearance.
@@ -74,7 +92,7 @@ class VAT(nn.Module):
         return self.decoder(x, query, dropout_keys).astype(jnp.float32)
 
 
-def guide(x: Volume, coarser: Volume) -> Volume:
+def add_coarser(x: Volume, coarser: Volume) -> Volume:
     require(
         x.shape[3:] == coarser.shape[3:],
         "Every level's VCM must end with the same support grid and channels, but one gives "
