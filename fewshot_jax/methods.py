@@ -1,6 +1,8 @@
 """Finds methods through entry points, so that any installed package can add one."""
 
 from importlib import import_module, metadata
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -8,13 +10,25 @@ from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
 from fewshot_jax.config import base_config, check_choice, tuples
+from fewshot_jax.errors import require
 from fewshot_jax.protocols import Method, Variables
 
 
 def build(config: ConfigDict) -> Method:
-    installed = metadata.entry_points(group="fewshot_jax.methods")
-    check_choice(config, "method", sorted(installed.names))
-    return installed[config.method].load()(config)
+    check_choice(config, "method", sorted(_entries().names))
+    return _entries()[config.method].load()(config)
+
+
+def task(config: ConfigDict) -> str:
+    """Returns the `TASK` of the method's module: segmentation, unless it names another."""
+    return getattr(_module(config.method), "TASK", "segmentation")
+
+
+def check_task(config: ConfigDict, wanted: str, folder: Path) -> None:
+    require(
+        task(config) == wanted,
+        f"{folder} is a model for {task(config)}. Give one that was trained for {wanted}.",
+    )
 
 
 def saved_config(saved: dict[str, Any]) -> ConfigDict:
@@ -23,10 +37,9 @@ def saved_config(saved: dict[str, Any]) -> ConfigDict:
     A method's own come from `default_config`, if its entry point's module has that.
     """
     config = base_config(saved["method"])
-    for entry in metadata.entry_points(group="fewshot_jax.methods", name=saved["method"]):
-        if default_config := getattr(import_module(entry.module), "default_config", None):
-            own = default_config()
-            config = base_config(saved["method"], own.model.to_dict(), own.optimizer.to_dict())
+    if default_config := getattr(_module(saved["method"]), "default_config", None):
+        own = default_config()
+        config = base_config(saved["method"], own.model.to_dict(), own.optimizer.to_dict())
     config.unlock().update(tuples(saved))
     return config
 
@@ -35,3 +48,11 @@ def shapes(method: Method, config: ConfigDict) -> Variables:
     """Traces the model without compiling it, which also finds sizes that do not fit together."""
     backbone = backbones.shapes(config.backbone.name)
     return jax.eval_shape(lambda backbone: method.init(jax.random.key(0), backbone), backbone)
+
+
+def _entries() -> metadata.EntryPoints:
+    return metadata.entry_points(group="fewshot_jax.methods")
+
+
+def _module(method: str) -> ModuleType | None:
+    return next((import_module(entry.module) for entry in _entries().select(name=method)), None)

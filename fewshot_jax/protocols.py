@@ -18,6 +18,13 @@ class Variables(NamedTuple):
     state: Tree  # What it does not: frozen weights, running statistics.
 
 
+class Keypoints(NamedTuple):
+    """Of pictures that are to be matched. The same index is the same part in each of them."""
+
+    xy: Float[np.ndarray, "*batch n points 2"]  # In the pixels of the model's input.
+    valid: Bool[np.ndarray, "*batch n points"]  # False for padding.
+
+
 @struct.dataclass
 class Batch:
     """Episodes. Along `n` lie the supports, then the queries, then any padding."""
@@ -27,6 +34,7 @@ class Batch:
     valid: Bool[Array, "batch n"]
     shots: int = struct.field(pytree_node=False)
     features: Tree = None  # With `train.cache_features`: what `encode` gives, in float16.
+    keypoints: Keypoints | None = None  # In matching, whose masks have no pixels.
 
 
 class Method(Protocol):
@@ -68,6 +76,7 @@ class Method(Protocol):
         """Returns logits at any resolution, background first.
 
         A method that pools its shots casts one vote; one that does not casts a vote for each shot.
+        A matching method returns flow instead: (x, y) from query to support, in its grid's cells.
         """
 
 
@@ -79,6 +88,7 @@ class Example(NamedTuple):
     truth: Any
     absent: int = 0  # Supports that this episode lacks. A batch pads them, as not valid.
     features: Tree = None
+    keypoints: Keypoints | None = None
 
 
 class Examples(Protocol):

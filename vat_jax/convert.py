@@ -1,7 +1,9 @@
 """`fewshot convert`: turns a checkpoint of the authors' code into a model folder."""
 
 import contextlib
+import itertools
 import logging
+import pickletools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +15,12 @@ from fewshot_jax import files, methods, model_folder
 from fewshot_jax.config import MAX_SIZE, MIN_SIZE, resolve
 from fewshot_jax.data import coco, fss, pascal
 from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.matching import spair
 from fewshot_jax.model_folder import ModelCard
 from fewshot_jax.protocols import Variables
+from fewshot_jax.tensors import Tensors
 from fewshot_jax.terminal import Parser, local_path
-from vat_jax import released
+from vat_jax import matching, released
 from vat_jax.config import default_config
 
 log = logging.getLogger("fewshot_jax.convert")  # Commands show this package's messages.
@@ -28,6 +32,7 @@ _BENCHMARKS: Mapping[tuple[int, ...], str] = {
     (64, 32, 16): "fss",
 }
 _IMAGE_SIZES = {"pascal": 473, "coco": 417, "fss": 473}
+_MATCHING = {"spair": ("spair", spair.CLASSES), "pfpascal": ("pf_pascal", pascal.CLASSES)}
 # The keys of config.yaml that shape the model, and those that only shaped its training.
 _MODEL_KEYS = {"BACKBONE", "BENCHMARK", "FOLD", "IMG_SIZE", "MASK"}
 _TRAINING_KEYS = {
@@ -44,13 +49,19 @@ class Origin(NamedTuple):
     image_size: int
 
 
+class Converted(NamedTuple):
+    card: ModelCard
+    variables: Variables
+    purpose: str
+
+
 def main(arguments: Sequence[str]) -> None:
     parser = Parser(prog="fewshot convert", description="Converts released VAT weights.")
     parser.add_argument(
         "checkpoint",
         type=local_path,
         metavar="CHECKPOINT",
-        help="best_model.pt, or a .safetensors file with its names; config.yaml beside it is read",
+        help="best_model.pt, model_best.pth, or a .safetensors file with their names",
     )
     parser.add_argument("--out", type=local_path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument(
@@ -64,22 +75,58 @@ def main(arguments: Sequence[str]) -> None:
     )
 
     state_dict = released.read(checkpoint)
-    backbone, appearance = released.backbone(state_dict), released.appearance(state_dict)
+    if released.is_for_matching(state_dict):
+        card, variables, purpose = _for_matching(checkpoint, state_dict)
+    else:
+        card, variables, purpose = _for_segmentation(checkpoint, state_dict, options.splits)
+    _save(out, card, variables)
+    print(
+        f"Wrote {out}: VAT on {card.config.backbone.name} for {purpose}, at "
+        f"{card.config.image_size} pixels. Training classes: "
+        f"{len(card.training_classes) or 'unknown'}. Checkpoint: {card.checkpoint}."
+    )
+
+
+def _for_segmentation(checkpoint: Path, state_dict: Tensors, splits: str | None) -> Converted:
+    appearance = released.appearance(state_dict)
+    config = default_config()
+    config.model.decoder.appearance = appearance
     # Tensors first: a missing decoder would otherwise be blamed on config.yaml.
-    config = _architecture(backbone, appearance)
-    variables = released.from_state_dict(methods.shapes(methods.build(config), config), state_dict)
-    origin = find_origin(checkpoint.with_name("config.yaml"), backbone, appearance)
+    config, variables = _fill(config, state_dict)
+    origin = find_origin(checkpoint.with_name("config.yaml"), config.backbone.name, appearance)
     config.data.name, config.image_size = origin.benchmark, origin.image_size
     config.fold = origin.fold or 0
-    classes = training_classes(origin, options.splits)
+    classes = training_classes(origin, splits)
     card = ModelCard(config, classes, how_chosen(checkpoint, origin.benchmark), step=None)
-    _save(out, card, variables)
-
     fold = "" if origin.fold is None or origin.benchmark == "fss" else f", fold {origin.fold}"
-    print(
-        f"Wrote {out}: VAT on {backbone} for {origin.benchmark}{fold}, at {origin.image_size} "
-        f"pixels. Training classes: {len(classes) or 'unknown'}. Checkpoint: {card.checkpoint}."
-    )
+    return Converted(card, variables, f"{origin.benchmark}{fold}")
+
+
+def _for_matching(checkpoint: Path, state_dict: Tensors) -> Converted:
+    config, variables = _fill(matching.default_config(), state_dict)
+    arguments = checkpoint.with_name("args.pkl")
+    classes: Sequence[str] = ()
+    if benchmark := _MATCHING.get(_pickled_benchmark(arguments)):
+        config.data.name, classes = benchmark
+    else:
+        log.warning(
+            "What the model was trained on is unknown, since %s is missing or names no benchmark. "
+            "Put the checkpoint's own there and convert again.",
+            arguments,
+        )
+    # The released code writes epoch_N.pth after each epoch, and copies the best.
+    chosen = "last" if checkpoint.name.startswith("epoch_") else "best on the validation pairs"
+    card = ModelCard(config, [*classes], chosen, step=None)
+    return Converted(card, variables, f"matching on {config.data.name}" if classes else "matching")
+
+
+def _pickled_benchmark(path: Path) -> str:
+    """Scans the pickle's strings, since loading it would run whatever it holds."""
+    try:
+        texts = [arg for _, arg, _ in pickletools.genops(path.read_bytes()) if isinstance(arg, str)]
+    except (OSError, ValueError):
+        return ""
+    return dict(itertools.pairwise(texts)).get("benchmark", "")
 
 
 def find_origin(path: Path, backbone: str, appearance: tuple[int, ...]) -> Origin:
@@ -146,11 +193,13 @@ def how_chosen(checkpoint: Path, benchmark: str) -> str:
     return f"best on the {'validation' if benchmark == 'fss' else 'test'} classes"
 
 
-def _architecture(backbone: str, appearance: tuple[int, ...]) -> ConfigDict:
-    config = default_config()
+def _fill(config: ConfigDict, state_dict: Tensors) -> tuple[ConfigDict, Variables]:
+    """Returns `config` with the checkpoint's backbone, and that model's variables."""
+    backbone = released.backbone(state_dict)
     config.backbone.name, config.backbone.weights = backbone, f"timm/{backbone}.tv_in1k"
-    config.model.decoder.appearance = appearance
-    return resolve(config)
+    config = resolve(config)
+    template = methods.shapes(methods.build(config), config)
+    return config, released.from_state_dict(template, state_dict)
 
 
 def _read_settings(path: Path) -> dict[str, str]:

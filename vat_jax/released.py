@@ -13,12 +13,14 @@ from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.protocols import Variables
 
 _NAMES: tensors.Renames = (
-    (r"^state/backbone/(params|batch_stats)/", "backbone/"),
+    (r"^(state|params)/backbone/((params|batch_stats)/)?", "backbone/"),
     *resnet.TORCH_NAMES[1:],
-    (r"^params/", "hpn_learner/ours/"),
+    (r"^params/(vat/)?", "hpn_learner/ours/"),
     (r"vcm(\d)/conv(\d)/query", r"encoders/\1/conv4d/\2/0/query_conv"),
     (r"vcm(\d)/conv(\d)/support", r"encoders/\1/conv4d/\2/0/supp_conv"),
     (r"vcm(\d)/norm(\d)", r"encoders/\1/conv4d/\2/1"),
+    (r"positions(\d)/query", r"transformer/\1/transformer/query_pos_embed"),
+    (r"positions(\d)/support", r"transformer/\1/transformer/supp_pos_embed"),
     (r"vtm(\d)", r"transformer/\1/transformer/layer"),
     (r"decoder/appearance(\d)", r"proj_query_feat/\1/0"),
     (r"decoder/swin(\d)", r"swin_decoder/\1/0/transformer/layers/0"),
@@ -35,7 +37,7 @@ _UNUSED = (
     r"^backbone\.fc\.|(num_batches_tracked|attn_mask|relative_position_index)$"
     r"|ours\.transformer\.\d\.transformer\.norm\.|proj_query_feat\."
 )
-_REMEDY = "Give a segmentation checkpoint of the released VAT."
+_REMEDY = "Give a checkpoint of the released VAT."
 _CONV4_BLOCKS = {"resnet50": 6, "resnet101": 23}
 # Each decoder stage's width without appearance, and what appearance adds to it.
 _DECODER_WIDTHS = ((128, 64), (96, 32), (48, 16))
@@ -50,13 +52,13 @@ def read(path: Path) -> tensors.Tensors:
         any(name.startswith("hpn_learner.ours.") for name in state_dict),
         f"{path} has none of VAT's tensors, whose names begin with hpn_learner.ours. {_REMEDY}",
     )
-    require(
-        not any(name.endswith("pos_embed") for name in state_dict),
-        f"{path} has the position embeddings of VAT for semantic correspondence. {_REMEDY}",
-    )
     broken = [name for name, tensor in state_dict.items() if not np.isfinite(tensor).all()]
     require(not broken, f"These tensors are not finite:{listing(broken)}\nDownload {path} again.")
     return state_dict
+
+
+def is_for_matching(state_dict: tensors.Tensors) -> bool:
+    return any(name.endswith("pos_embed") for name in state_dict)
 
 
 def backbone(state_dict: tensors.Tensors) -> str:
@@ -82,12 +84,18 @@ def from_state_dict(template: Variables, state_dict: tensors.Tensors) -> Variabl
     """Fills `template`, which holds arrays or their shapes, from a released state dict."""
     filled = tensors.fill_from_torch(
         template._asdict(),
-        {name.removeprefix("module."): tensor for name, tensor in state_dict.items()},
+        {name.removeprefix("module."): _as_ours(name, t) for name, t in state_dict.items()},
         _NAMES,
         unused=_UNUSED,
         remedy=_REMEDY,
     )
     return Variables(**filled)
+
+
+def _as_ours(name: str, tensor: np.ndarray) -> np.ndarray:
+    """A position embedding is saved channels first, with an axis of 1 wherever it repeats."""
+    is_embedding = name.endswith("pos_embed") and tensor.ndim == 6
+    return np.moveaxis(tensor, 1, -1).squeeze() if is_embedding else tensor
 
 
 def _read_torch(path: Path) -> tensors.Tensors:
@@ -105,7 +113,7 @@ def _read_torch(path: Path) -> tensors.Tensors:
             code = re.search(r"GLOBAL (\S+)", str(error))  # A cut in a name also looks like this.
             other = f"asks for {code[1]}, which would run code" if code else "is not a PyTorch file"
             raise InputError(
-                f"{path} is cut short or damaged, or {other}. Download best_model.pt again."
+                f"{path} is cut short or damaged, or {other}. Download it again."
             ) from None
     state_dict = saved.get("state_dict", saved) if isinstance(saved, dict) else None
     if not isinstance(state_dict, dict) or not all(map(torch.is_tensor, state_dict.values())):

@@ -17,6 +17,7 @@ from fewshot_jax.errors import require
 from fewshot_jax.protocols import Tree
 
 _BACKBONES: dict[str, Callable[..., nn.Module]] = {
+    "resnet18": functools.partial(resnet.ResNet, depths=(2, 2, 2, 2), block=resnet.BasicBlock),
     "resnet50": functools.partial(resnet.ResNet, depths=(3, 4, 6, 3)),
     "resnet101": functools.partial(resnet.ResNet, depths=(3, 4, 23, 3)),
     "tiny": functools.partial(resnet.ResNet, depths=(1, 1, 1, 1), width=16),

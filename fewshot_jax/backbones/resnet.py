@@ -1,4 +1,4 @@
-"""torchvision's bottleneck ResNet: the stride on the 3×3, and symmetric padding."""
+"""torchvision's ResNet: the stride on the 3×3, and symmetric padding."""
 
 import functools
 from collections.abc import Callable
@@ -52,6 +52,14 @@ def _pointwise(
     return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
+def _shortcut(
+    x: Float[Array, "batch h w dim"], features: int, stride: int, norm: Norm
+) -> Float[Array, "batch h2 w2 features"]:
+    if x.shape[-1] == features:
+        return x
+    return norm(_conv(x, features, 1, stride, name="shortcut"), name="shortcut_bn")
+
+
 class Bottleneck(nn.Module):
     width: int
     stride: int
@@ -64,9 +72,20 @@ class Bottleneck(nn.Module):
         y = nn.relu(norm(_conv(x, self.width, 1, name="conv1"), name="bn1"))
         y = nn.relu(norm(_conv(y, self.width, 3, self.stride, name="conv2"), name="bn2"))
         y = norm(_conv(y, 4 * self.width, 1, name="conv3"), name="bn3")
-        if x.shape[-1] != y.shape[-1]:
-            x = norm(_conv(x, 4 * self.width, 1, self.stride, name="shortcut"), name="shortcut_bn")
-        return x + y
+        return _shortcut(x, y.shape[-1], self.stride, norm) + y
+
+
+class BasicBlock(nn.Module):
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch h w dim"], norm: Norm
+    ) -> Float[Array, "batch h2 w2 width"]:
+        y = nn.relu(norm(_conv(x, self.width, 3, self.stride, name="conv1"), name="bn1"))
+        y = norm(_conv(y, self.width, 3, name="conv2"), name="bn2")
+        return _shortcut(x, self.width, self.stride, norm) + y
 
 
 class ResNet(nn.Module):
@@ -74,6 +93,7 @@ class ResNet(nn.Module):
     width: int = 64
     strides: tuple[int, ...] = (1, 2, 2, 2)
     dtype: DTypeLike = jnp.float32
+    block: type[Bottleneck | BasicBlock] = Bottleneck
 
     @nn.compact
     def __call__(
@@ -89,7 +109,7 @@ class ResNet(nn.Module):
         for i, (depth, stride) in enumerate(zip(self.depths, self.strides, strict=True)):
             outputs = []
             for j in range(depth):
-                block = Bottleneck(self.width * 2**i, 1 if j else stride, name=f"layer{i + 1}_{j}")
+                block = self.block(self.width * 2**i, 1 if j else stride, name=f"layer{i + 1}_{j}")
                 outputs.append(block(x, norm))
                 x = nn.relu(outputs[-1])
             features[f"conv{i + 2}"] = tuple(outputs)

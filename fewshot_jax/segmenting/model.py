@@ -44,6 +44,7 @@ class Model:
     @classmethod
     def load(cls, folder: Path) -> Self:
         config = model_folder.read_card(folder).config
+        methods.check_task(config, "segmentation", folder)
         method = methods.build(config)
         variables = model_folder.read_variables(folder, method, config)
         return cls(method, variables, config.image_size, config.precision)

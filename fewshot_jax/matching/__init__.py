@@ -1,0 +1,1 @@
+"""Semantic correspondence as a task: pairs of pictures with keypoints, flow and PCK."""

@@ -1,0 +1,83 @@
+"""`fewshot match`: moves keypoints from one picture to another."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from fewshot_jax import devices, files, methods, model_folder
+from fewshot_jax.data.records import encode_png
+from fewshot_jax.errors import require
+from fewshot_jax.evaluation.pictures import Picture
+from fewshot_jax.matching import drawing
+from fewshot_jax.matching.flow import Flow, flow_at
+from fewshot_jax.matching.task import predict_flow
+from fewshot_jax.matching.views import squash_picture
+from fewshot_jax.reading.keypoints import read_keypoints
+from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.terminal import Parser, local_path
+
+FORMAT_VERSION = 1
+_OUTPUTS = ("matches.json", "matches.png", "warped.png")
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parser().parse_intermixed_args(arguments)
+    out = options.out
+    require(out.is_dir() or not out.exists(), f"{out} is a file. Pass a folder as --out.")
+    first, second = read_picture(options.first), read_picture(options.second)
+    names, points = read_keypoints(options.keypoints, first.shape[1], first.shape[0])
+    for path in (options.first, options.second, options.keypoints):
+        require(
+            not any((out / name).exists() and path.samefile(out / name) for name in _OUTPUTS),
+            f"A result would replace the input {path}. Pass another --out.",
+        )
+    folder = model_folder.find(options.model)
+    config = model_folder.read_card(folder).config
+    methods.check_task(config, "matching", options.model)
+    out.mkdir(parents=True, exist_ok=True)
+
+    flow = _flow(folder, config, source=second, target=first)
+    shares = points / first.shape[1::-1]  # Of the sides, so each picture may have its own.
+    moved = (shares + flow_at(flow, shares, 1)) * second.shape[1::-1]
+
+    matches = [
+        {"name": name, "from": start.tolist(), "to": end.round(2).tolist()}
+        for name, start, end in zip(names, points, moved, strict=True)
+    ]
+    files.write_json(out / "matches.json", "matches", FORMAT_VERSION, {"matches": matches})
+    files.write(out / "matches.png", encode_png(drawing.lines(first, points, second, moved)))
+    files.write(out / "warped.png", encode_png(drawing.warp(second, flow, first.shape)))
+    logging.getLogger(__name__).info(
+        "Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out
+    )
+
+
+def _flow(folder: Path, config: ConfigDict, source: Picture, target: Picture) -> Flow:
+    devices.keep_compiled_programs()
+    method = methods.build(config)
+    variables = model_folder.read_variables(folder, method, config)
+    pair = np.stack([squash_picture(picture, config.image_size) for picture in (source, target)])
+    with jax.default_matmul_precision(config.precision):
+        flow = np.asarray(jax.jit(functools.partial(predict_flow, method))(variables, pair[None]))
+    require(np.isfinite(flow).all(), "The model's output is not finite. Check its weights.")
+    return flow[0]
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="fewshot match",
+        description="Moves keypoints from one picture to another of the same kind of object. "
+        f"Writes {', '.join(_OUTPUTS)}.",
+    )
+    add = functools.partial(parser.add_argument, type=local_path)
+    add("first", metavar="FROM", help="the picture that the keypoints are in")
+    add("second", metavar="TO", help="the picture to find them in")
+    add("--keypoints", required=True, metavar="FILE", help="x and y in pixels: CSV, JSON or .mat")
+    add("--model", required=True, metavar="DIR", help="a matching model's folder or workdir")
+    add("--out", required=True, metavar="DIR", help="a folder for the results")
+    return parser

@@ -1,0 +1,57 @@
+"""PF-PASCAL: a table of pairs for each split, and a MATLAB file for each picture and class."""
+
+import functools
+import re
+from pathlib import Path, PureWindowsPath
+
+from ml_collections import ConfigDict
+
+from fewshot_jax.data.pascal import CLASSES
+from fewshot_jax.data.splits import SplitName
+from fewshot_jax.errors import require
+from fewshot_jax.matching.pairs import Pair, from_matlab, lists_folder
+from fewshot_jax.reading import tables
+
+FOLDER = "PF-PASCAL"
+LENGTH = "image"
+PAIRS = {"train": 2_940, "val": 308, "test": 299}
+_COLUMNS = ("source_image", "target_image", "class")
+_CLASSES = {str(number): name for number, name in enumerate(CLASSES, 1)}
+_FLIPS = {"0": False, "false": False, "1": True, "true": True}
+
+
+def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
+    folder = lists_folder(config, root)
+    names = [f"{part}_pairs.csv" for part in (("trn", "train") if split == "train" else (split,))]
+    found = [folder / name for name in names if (folder / name).is_file()]
+    require(
+        found,
+        f"{folder} has no {' or '.join(names)}. Set data.root to the {FOLDER} folder, or "
+        "data.splits to the folder of its pair lists.",
+    )
+    return read_list(found[0], root)
+
+
+def read_list(path: Path, root: Path) -> list[Pair]:
+    """Keypoints come from the MATLAB files, as in the released code, even if the list has some."""
+    lines = tables.read(path, lambda cells: {*_COLUMNS} <= {*map(tables.heading, cells)})
+    require(lines, f"{path} has no header that names {', '.join(_COLUMNS)}. Add it.")
+    header = [*map(tables.heading, lines[0].cells)]
+    columns = [header.index(name) for name in (*_COLUMNS, "flip") if name in header]
+    return [_pair(root, line.where, *map(line.cell, columns)) for line in lines[1:]]
+
+
+def _pair(root: Path, where: str, source: str, target: str, number: str, flip: str = "0") -> Pair:
+    name = _CLASSES.get(_whole(number), "")
+    require(source and target, f"{where} lacks a picture. Give both.")
+    require(name, f"{where} has the class {number!r}. Give a number from 1 to {len(CLASSES)}.")
+    require(_whole(flip) in _FLIPS, f"{where} has the flip {flip!r}. Give 0 or 1.")
+    pictures = [PureWindowsPath(text) for text in (source, target)]  # Which takes either slash.
+    source, target = (f"JPEGImages/{picture.name}" for picture in pictures)
+    paths = [root / "Annotations" / name / f"{picture.stem}.mat" for picture in pictures]
+    annotate = functools.partial(from_matlab, *paths)
+    return Pair(name, source, target, annotate, paths, _FLIPS[_whole(flip)])
+
+
+def _whole(cell: str) -> str:
+    return re.sub(r"[.,]0+$", "", cell).casefold()

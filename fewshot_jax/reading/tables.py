@@ -1,0 +1,77 @@
+"""Tables of text, as programs and spreadsheets save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fewshot_jax import files
+from fewshot_jax.errors import InputError, require
+
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # A thousand and more, or three decimals?
+
+
+class Line(NamedTuple):
+    where: str  # For messages.
+    cells: list[str]  # Without the empty ones at the end.
+
+    def cell(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+def read(path: Path, starts: Callable[[list[str]], bool], separators: str = ",;\t") -> list[Line]:
+    """Returns the lines from the first that `starts` the table, which tells the separator.
+
+    Empty lines and comments are left out. Without such a line there is nothing.
+    """
+    text = files.read_text(path)
+    for separator in separators:
+        lines = _lines(path, text, separator)
+        for i, line in enumerate(lines):
+            if starts(line.cells):
+                return lines[i:]
+    return []
+
+
+def heading(cell: str) -> str:
+    """Is the same for Source Image and source_image."""
+    return "_".join(cell.casefold().split())
+
+
+def numbers(lines: Sequence[Line]) -> list[list[float]]:
+    """Reads every cell. A comma is a decimal one only if the table leaves no doubt."""
+    cells = [cell for line in lines for cell in line.cells]
+    decimal_comma = not any("." in cell for cell in cells) and any(
+        "," in cell and not _GROUPED.fullmatch(cell) for cell in cells
+    )
+    return [[_number(cell, line.where, decimal_comma) for cell in line.cells] for line in lines]
+
+
+def _number(cell: str, where: str, decimal_comma: bool) -> float:
+    try:
+        number = float(cell.replace(",", ".") if decimal_comma else cell)
+    except ValueError:
+        number = math.nan
+    require(
+        math.isfinite(number),
+        f"{where} has {cell!r} for a number. Write it like 1234.5, with no other marks.",
+    )
+    return number
+
+
+def _lines(path: Path, text: str, separator: str) -> list[Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    lines = []
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not re.match(r"#\s*\S", cells[0]):  # A lone # heads a column of numbers.
+                lines.append(Line(f"Line {reader.line_num} of {path}", cells))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from None
+    return lines

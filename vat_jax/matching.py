@@ -1,0 +1,150 @@
+"""VAT for semantic correspondence: the same network on a backbone that trains, giving flow.
+
+The target picture plays the query, and the source the support.
+"""
+
+import dataclasses
+import functools
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Key, Real
+from ml_collections import ConfigDict
+
+from fewshot_jax.backbones.features import Features
+from fewshot_jax.config import check_choice, check_range, resolve
+from fewshot_jax.matching.config import matching_config
+from fewshot_jax.matching.flow import cells, end_point_error, sparse_flow
+from fewshot_jax.protocols import Batch, Logs, Tree, Variables
+from vat_jax import method as segmentation
+from vat_jax.model import VAT
+
+TASK = "matching"
+_NEED_A_MASK = ("foreground_weight", "background", "priors", "edges")  # Of the `model` keys.
+
+
+def default_config() -> ConfigDict:
+    """Returns the released settings, but for the schedule, which depends on the benchmark."""
+    model = segmentation.default_config().model.to_dict()
+    optimizer = {
+        "learning_rate": 3e-4,
+        "backbone_learning_rate": 3e-6,
+        "weight_decay": 0.0,
+        "halve_after": (),  # Numbers of pairs, so that the batch size does not move them.
+    }
+    own = {key: value for key, value in model.items() if key not in _NEED_A_MASK}
+    config = matching_config("vat_matching", own, optimizer)
+    config.image_size = 512
+    config.backbone.name = "resnet101"
+    config.backbone.weights = "timm/resnet101.tv_in1k"
+    config.model.heads = config.model.decoder.heads = 1
+    config.model.decoder.features = ("conv5", "conv4", "conv3")
+    config.model.decoder.grids = (32, 32, 32)
+    config.model.decoder.appearance = (64, 32, 16)
+    config.model.decoder.dropout = 0.0
+    config.data.photometric = True
+    config.data.crop = 0.5
+    config.train.batch_size = 8
+    return config
+
+
+@dataclasses.dataclass(frozen=True)
+class MatchingMethod:
+    backbone: nn.Module
+    model: VAT
+    image_size: int
+    batch_size: int
+    learning_rate: float
+    backbone_learning_rate: float
+    weight_decay: float
+    halve_after: tuple[float, ...]
+    trains_statistics = True
+    takes_negatives = False
+
+    def init(self, key: Key[Array, ""], backbone: Tree) -> Variables:
+        pictures = jnp.zeros((1, self.image_size, self.image_size, 3))
+        features = self.backbone.bind(backbone)(pictures)
+        vat = self.model.init(key, features, features)["params"]
+        params = {"backbone": backbone["params"], "vat": vat}
+        return Variables(params, {"backbone": backbone["batch_stats"]})
+
+    def optimizer(self, steps: int) -> optax.GradientTransformation:
+        halvings = {math.ceil(pairs / self.batch_size): 0.5 for pairs in self.halve_after}
+
+        def adamw(rate: float) -> optax.GradientTransformation:
+            schedule = optax.piecewise_constant_schedule(rate, halvings)
+            return optax.adamw(schedule, weight_decay=self.weight_decay)
+
+        groups = {"backbone": adamw(self.backbone_learning_rate), "vat": adamw(self.learning_rate)}
+        return optax.partition(groups, {name: name for name in groups})
+
+    def loss(
+        self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]
+    ) -> tuple[Float[Array, ""], tuple[Tree, Logs]]:
+        """The end-point error, in cells. Targets and sources each have a pass of BatchNorm."""
+        features = []
+        for i in (1, 0):
+            groups, updated = self.backbone.apply(
+                _of_backbone(Variables(params, state)),
+                *(batch.pictures[:, i], batch.valid[:, i]),
+                mutable="batch_stats",
+            )
+            features.append(groups)
+            state = {"backbone": updated["batch_stats"]}
+        flow = self._flow(params, features[0], features[1], keys)
+
+        assert batch.keypoints is not None
+        xy, valid = batch.keypoints
+        label = functools.partial(sparse_flow, size=self.image_size, grid=flow.shape[1])
+        return end_point_error(flow, *jax.vmap(label)(xy[:, 0], xy[:, 1], valid[:, 1])), (state, {})
+
+    def encode(self, variables: Variables, pictures: Real[Array, "batch n h w 3"]) -> Features:
+        return jax.vmap(self.backbone.bind(_of_backbone(variables)), 1, 1)(pictures)
+
+    def condition(
+        self,
+        variables: Variables,
+        features: Features,
+        masks: Bool[Array, "batch 1 h w"],
+        valid: Bool[Array, "batch 1"],
+    ) -> Features:
+        return jax.tree.map(lambda f: f[:, 0], features)
+
+    def predict(
+        self, variables: Variables, supports: Features, features: Features
+    ) -> Float[Array, "batch queries 1 grid grid 2"]:
+        flow = functools.partial(self._flow, variables.params, source=supports)
+        return jax.vmap(flow, 1, 1)(features)[:, :, None]
+
+    def _flow(
+        self,
+        params: Tree,
+        target: Features,
+        source: Features,
+        keys: Key[Array, " batch"] | None = None,
+    ) -> Float[Array, "batch grid grid 2"]:
+        """The head gives each cell's place in the source, from −1 to 1."""
+        head = self.model.bind({"params": params["vat"]})(target, source, None, keys)
+        grid = head.shape[1]
+        return (head + 1) * (grid - 1) / 2 - cells(grid)
+
+
+def _of_backbone(variables: Variables) -> Tree:
+    return {"params": variables.params["backbone"], "batch_stats": variables.state["backbone"]}
+
+
+def build(config: ConfigDict) -> MatchingMethod:
+    check_choice(config, "backbone.name", ("resnet18", "resnet50", "resnet101", "tiny"))
+    check_range(config, 0, math.inf, *(f"optimizer.{key}" for key in config.optimizer))
+    # Segmentation's own builder checks and assembles the parts, so that its switches work here.
+    shared = segmentation.default_config()
+    shared.update({key: config[key] for key in ("model", "backbone", "dtype", "image_size")})
+    shared.train.update({key: config.train[key] for key in ("batch_size", "micro_batch")})
+    parts = segmentation.build(resolve(shared))
+    model = parts.model.clone(positions=True, decoder=parts.model.decoder.clone(relu_first=True))
+    return MatchingMethod(
+        parts.backbone, model, config.image_size, config.train.batch_size, **config.optimizer
+    )
