@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fewshot_jax import devices, experiment, flags, hosts, model_folder
+from fewshot_jax import devices, experiment, flags, hosts, model_folder, tasks
 from fewshot_jax.config import architecture, flatten
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import report
@@ -15,15 +15,15 @@ from fewshot_jax.files import Location
 from fewshot_jax.terminal import Parser, local_or_bucket, plain_errors
 
 
-def main(method: str, arguments: Sequence[str] | None = None) -> None:
-    """Trains or scores `method`, as the command line's flags say."""
+def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str] = ()) -> None:
+    """Trains or scores `method`, or one of `also`, as the command line's flags say."""
     with plain_errors(), contextlib.ExitStack() as stack:
         options, rest = _parser(method).parse_known_args(arguments)
         if options.distributed:
             stack.enter_context(hosts.joined())
         config = flags.load_config(options.config, method)
         require(
-            config.method == method,
+            config.method in (method, *also),
             f"{options.config} is a config of {config.method}, and this command runs {method}. "
             f"Use {config.method}'s own main module.",
         )
@@ -42,7 +42,7 @@ def main(method: str, arguments: Sequence[str] | None = None) -> None:
             run = experiment.evaluate if options.mode == "eval" else experiment.train_and_evaluate
             results = run(config, workdir, folder)
         if hosts.is_first():
-            report.show(workdir, results)
+            report.show(workdir, results, tasks.of(config).display(results))
 
 
 def _parser(method: str) -> Parser:

@@ -71,9 +71,10 @@ def training_layout(method: Method, train: ConfigDict, mesh: Mesh) -> Layout:
         require(
             train.micro_batch is None,
             "Gradient accumulation would change this method's BatchNorm statistics. Set "
-            "train.micro_batch=None; for less memory, lower train.queries or use more devices.",
+            "train.micro_batch=None; for less memory, use more devices, or lower "
+            "train.batch_size or train.queries.",
         )
-        if remainder:
+        if remainder and getattr(method, "spreads_by_picture", True):
             return Layout(replicated(mesh), by_picture(mesh), picture_multiple=mesh.size)
     require(
         not remainder,

@@ -1,7 +1,6 @@
 """A whole run: check everything that can be checked, then train, write the model and score it."""
 
 import contextlib
-import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,22 +8,28 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones, devices, files, hosts, methods, model_folder, stopping, tensors
+from fewshot_jax import (
+    backbones,
+    devices,
+    files,
+    hosts,
+    methods,
+    model_folder,
+    stopping,
+    tasks,
+    tensors,
+)
 from fewshot_jax import workdir as workdirs
 from fewshot_jax.config import PATH_KEYS, architecture, differences, flatten, resolve
-from fewshot_jax.data import benchmarks, examples
 from fewshot_jax.data.records import encode_png
-from fewshot_jax.data.splits import Split
 from fewshot_jax.errors import listing, require
-from fewshot_jax.evaluation import intervals, protocol, report
+from fewshot_jax.evaluation import report
 from fewshot_jax.evaluation.evaluator import Evaluator
-from fewshot_jax.evaluation.segmentation import Segmentation
 from fewshot_jax.files import Location
 from fewshot_jax.model_folder import UNKNOWN_CLASSES, ModelCard
 from fewshot_jax.protocols import Examples, Method, Tree, Variables
+from fewshot_jax.tasks import Part
 from fewshot_jax.training import loop
-
-log = logging.getLogger(__name__)
 
 
 def train_and_evaluate(
@@ -43,13 +48,13 @@ def train_and_evaluate(
     known_classes: list[str] = []
     if folder:
         known_classes = _matching_card(config, folder).training_classes or [UNKNOWN_CLASSES]
-    train, val, test = benchmarks.open_splits(config, "train", "val", "test")
-    epochs_in_steps = math.ceil(config.train.epochs * train.lists.epoch / config.train.batch_size)
+    train, val, test = tasks.of(config).open_splits(config, "train", "val", "test")
+    epochs_in_steps = math.ceil(config.train.epochs * train.epoch / config.train.batch_size)
     config.train.steps = config.train.steps or epochs_in_steps
     own_pictures = layout.own_pictures(config.train.shots + config.train.queries)
-    train_examples = examples.for_training(config, train, own_pictures)
-    val_examples = examples.for_validation(config, val)
-    test_examples = examples.for_testing(config, test)
+    train_examples = train.for_training(config, own_pictures)
+    val_examples = val.for_validation(config)
+    test_examples = test.for_testing(config)
     if folder:
         start = model_folder.read_variables(folder, method, config)
     else:
@@ -57,7 +62,7 @@ def train_and_evaluate(
     _require_same_inputs(start, train, val, test)
 
     evaluator = _evaluator(config, method, test)
-    validates_on_test = val.lists.names == test.lists.names
+    validates_on_test = val.held_out == test.held_out
     validator = evaluator if validates_on_test else _evaluator(config, method, val)
 
     def validate(variables: Variables) -> dict[str, float]:
@@ -65,14 +70,12 @@ def train_and_evaluate(
         return {name: value for name, value in summary.items() if isinstance(value, float)}
 
     with _running(config, workdir):
-        hosts.on_first(lambda: workdirs.claim(workdir, config, start, train))
+        hosts.on_first(lambda: workdirs.claim(workdir, config, start, train.contents))
         variables, step = loop.train(
             method, start, train_examples, validate, layout, config, workdir
         )
-        classes = [
-            *dict.fromkeys(known_classes + [train.lists.names[c] for c in train.lists.pools])
-        ]
-        card = ModelCard(config, classes, _chosen(config, validates_on_test), step)
+        classes = [*dict.fromkeys(known_classes + train.classes)]
+        card = ModelCard(config, classes, _chosen(config, val, validates_on_test), step)
         hosts.on_first(lambda: model_folder.save(workdir / "model", card, variables))
         return _report(config, workdir, card, variables, evaluator, test, test_examples)
 
@@ -90,8 +93,8 @@ def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[st
     )
     method = methods.build(config)
     variables = model_folder.read_variables(folder, method, config)
-    test = benchmarks.open_split(config, "test")
-    test_examples = examples.for_testing(config, test)
+    (test,) = tasks.of(config).open_splits(config, "test")
+    test_examples = test.for_testing(config)
     _require_same_inputs(variables, test)
     with _running(config, workdir):
         evaluator = _evaluator(config, method, test)
@@ -111,11 +114,11 @@ def _require_same_flags(config: ConfigDict) -> None:
     hosts.require_same(lambda: {k: v for k, v in flatten(config).items() if k not in own})
 
 
-def _require_same_inputs(weights: Tree, *splits: Split) -> None:
+def _require_same_inputs(weights: Tree, *splits: Part) -> None:
     hosts.require_same(
         lambda: {
             "the weights": tensors.digest(weights)[:12],
-            "the lists of pictures": files.digest([split.lists.lines for split in splits])[:12],
+            "the lists of pictures": files.digest([split.contents for split in splits])[:12],
         }
     )
 
@@ -127,16 +130,15 @@ def _matching_card(config: ConfigDict, folder: Location) -> ModelCard:
     return card
 
 
-def _evaluator(config: ConfigDict, method: Method, split: Split) -> Evaluator:
-    e = config.eval
-    task = Segmentation(split.lists.names, e.scales, e.size, e.ignore_void, e.vote)
-    return Evaluator(method, task, devices.make_mesh(), e.batch_size, config.data.threads)
+def _evaluator(config: ConfigDict, method: Method, split: Part) -> Evaluator:
+    task, mesh = split.task(config), devices.make_mesh()
+    return Evaluator(method, task, mesh, config.eval.batch_size, config.data.threads)
 
 
-def _chosen(config: ConfigDict, validates_on_test: bool) -> str:
+def _chosen(config: ConfigDict, val: Part, validates_on_test: bool) -> str:
     if config.eval.checkpoint == "last":
         return "last"
-    return f"best on the {'test' if validates_on_test else 'validation'} classes"
+    return f"best on the {'test' if validates_on_test else 'validation'} {val.held_out[0]}"
 
 
 def _report(
@@ -145,12 +147,10 @@ def _report(
     card: ModelCard,
     variables: Variables,
     evaluator: Evaluator,
-    test: Split,
+    test: Part,
     test_examples: Examples,
 ) -> dict[str, Any]:
-    described = protocol.describe(config, test, card, len(test_examples))
-    if seen := described["seen_classes"]:
-        log.warning("The model was trained on these test classes: %s", ", ".join(seen))
+    described = test.protocol(config, card, len(test_examples))
     evaluation = evaluator(variables, test_examples)
     content = {
         "method": config.method,
@@ -159,7 +159,7 @@ def _report(
         "step": card.step,
         "weights": tensors.digest(variables)[:12],
         **evaluator.task.summary(evaluation.rows),
-        "miou_interval": intervals.miou_interval(evaluation.rows),
+        **evaluator.task.intervals(evaluation.rows),
         "protocol": described,
     }
     png = encode_png(evaluation.sheet)

@@ -1,7 +1,6 @@
 """Finds methods through entry points, so that any installed package can add one."""
 
 from importlib import import_module, metadata
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +10,7 @@ from ml_collections import ConfigDict
 from fewshot_jax import backbones
 from fewshot_jax.config import base_config, check_choice, tuples
 from fewshot_jax.errors import require
+from fewshot_jax.files import Location
 from fewshot_jax.protocols import Method, Variables
 
 
@@ -24,7 +24,7 @@ def task(config: ConfigDict) -> str:
     return getattr(_module(config.method), "TASK", "segmentation")
 
 
-def check_task(config: ConfigDict, wanted: str, folder: Path) -> None:
+def check_task(config: ConfigDict, wanted: str, folder: Location) -> None:
     require(
         task(config) == wanted,
         f"{folder} is a model for {task(config)}. Give one that was trained for {wanted}.",

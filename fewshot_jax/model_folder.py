@@ -20,6 +20,10 @@ FORMAT_VERSION = 1
 UNKNOWN_CLASSES = (
     "(unknown)"  # Stands for those of a model that was fine-tuned without naming them.
 )
+_RESIZES = {
+    "segmentation": "squash: OpenCV's INTER_LINEAR for pictures, INTER_NEAREST for masks",
+    "matching": "squash: Pillow's BILINEAR",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +58,7 @@ def save(folder: Location, card: ModelCard, variables: Variables) -> None:
         "config": _without_paths(card.config).to_dict(),
         "preprocessing": {
             "size": card.config.image_size,
-            "resize": "squash: OpenCV's INTER_LINEAR for pictures, INTER_NEAREST for masks",
+            "resize": _RESIZES[methods.task(card.config)],
             "mean": IMAGENET_MEAN,
             "std": IMAGENET_STD,
         },

@@ -42,7 +42,10 @@ class Method(Protocol):
 
     @property
     def trains_statistics(self) -> bool:
-        """Whether BatchNorm trains: a step is then one pass, and may spread by picture."""
+        """Whether BatchNorm trains: a step is then one pass, and may spread by picture.
+
+        A method that would gain nothing from that sets `spreads_by_picture = False`.
+        """
 
     @property
     def takes_negatives(self) -> bool:
@@ -113,6 +116,9 @@ class Task(Protocol):
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         """Returns the metrics. The first one ranks checkpoints."""
+
+    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float]]:
+        """Returns 95% intervals by name, which only the final report pays for."""
 
     def picture(self, scores: Tree, example: Example) -> UInt8[np.ndarray, "h w 3"]:
         """Draws one episode, as a strip of the contact sheet."""

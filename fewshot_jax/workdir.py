@@ -10,7 +10,6 @@ from ml_collections import ConfigDict
 
 from fewshot_jax import files, hosts, methods, tensors
 from fewshot_jax.config import differences, training_settings
-from fewshot_jax.data.splits import Split
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Tree
@@ -71,12 +70,10 @@ def _lock(workdir: Location, stack: contextlib.ExitStack) -> None:
         raise InputError(f"Cannot write in {workdir} ({error}). Pass another --workdir.") from None
 
 
-def claim(workdir: Location, config: ConfigDict, start: Tree, train: Split) -> None:
+def claim(workdir: Location, config: ConfigDict, start: Tree, data: Any) -> None:
     """Records the run, unless the workdir's run began from other weights or other data."""
     check_training(workdir, config)  # Again: another run may have begun while the data was read.
-    # Published lists stay the same whatever the masks, so their source counts too.
-    data = files.digest([train.lists.published and train.masks, train.lists.lines])
-    digests = {"weights": tensors.digest(start), "data": data}
+    digests = {"weights": tensors.digest(start), "data": files.digest(data)}
     if saved := _read(workdir):
         _refuse(
             workdir, [_CHANGED[key] for key in digests if digests[key] != saved["digests"][key]]

@@ -3,4 +3,4 @@
 from fewshot_jax.command import main
 
 if __name__ == "__main__":
-    main("vat")
+    main("vat", also=["vat_matching"])

@@ -19,6 +19,7 @@ from fewshot_jax.config import check_choice, check_range, resolve
 from fewshot_jax.matching.config import matching_config
 from fewshot_jax.matching.flow import cells, end_point_error, sparse_flow
 from fewshot_jax.protocols import Batch, Logs, Tree, Variables
+from vat_jax import memory
 from vat_jax import method as segmentation
 from vat_jax.model import VAT
 
@@ -51,6 +52,18 @@ def default_config() -> ConfigDict:
     return config
 
 
+def released_config(benchmark: str, pairs: int) -> ConfigDict:
+    """Adds the released schedule, for a benchmark with this many training pairs."""
+    config = default_config()
+    config.data.name = benchmark
+    config.train.epochs = 300
+    config.optimizer.halve_after = tuple(epochs * pairs for epochs in (150, 200, 250))
+    config.train.eval_every = math.ceil(pairs / config.train.batch_size)
+    config.eval.validation_episodes = pairs  # More than any list has, so all of them.
+    config.eval.checkpoint = "best"
+    return config
+
+
 @dataclasses.dataclass(frozen=True)
 class MatchingMethod:
     backbone: nn.Module
@@ -61,10 +74,13 @@ class MatchingMethod:
     backbone_learning_rate: float
     weight_decay: float
     halve_after: tuple[float, ...]
+    device_bytes: float
     trains_statistics = True
+    spreads_by_picture = False
     takes_negatives = False
 
     def init(self, key: Key[Array, ""], backbone: Tree) -> Variables:
+        memory.check(self.model, self.device_bytes, batch=1)  # Traced before any data is read.
         pictures = jnp.zeros((1, self.image_size, self.image_size, 3))
         features = self.backbone.bind(backbone)(pictures)
         vat = self.model.init(key, features, features)["params"]
@@ -85,6 +101,7 @@ class MatchingMethod:
         self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]
     ) -> tuple[Float[Array, ""], tuple[Tree, Logs]]:
         """The end-point error, in cells. Targets and sources each have a pass of BatchNorm."""
+        memory.check(self.model, self.device_bytes, len(batch.valid), training=True)
         features = []
         for i in (1, 0):
             groups, updated = self.backbone.apply(
@@ -142,9 +159,13 @@ def build(config: ConfigDict) -> MatchingMethod:
     # Segmentation's own builder checks and assembles the parts, so that its switches work here.
     shared = segmentation.default_config()
     shared.update({key: config[key] for key in ("model", "backbone", "dtype", "image_size")})
-    shared.train.update({key: config.train[key] for key in ("batch_size", "micro_batch")})
     parts = segmentation.build(resolve(shared))
     model = parts.model.clone(positions=True, decoder=parts.model.decoder.clone(relu_first=True))
     return MatchingMethod(
-        parts.backbone, model, config.image_size, config.train.batch_size, **config.optimizer
+        parts.backbone,
+        model,
+        config.image_size,
+        config.train.batch_size,
+        **config.optimizer,
+        device_bytes=parts.device_bytes,
     )

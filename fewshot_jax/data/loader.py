@@ -39,6 +39,9 @@ def collate(examples: Sequence[Example], shots: int, episodes: int = 1, pictures
             row[:given], row[shots:count] = array[:given], array[given:]
         return x
 
-    parts = ((e.pictures, e.masks, np.ones(len(e.pictures), bool), e.features) for e in examples)
-    *arrays, features = jax.tree.map(stack, *parts)
-    return Batch(*arrays, shots=shots, features=features)  # type: ignore[misc]
+    parts = (
+        (e.pictures, e.masks, np.ones(len(e.pictures), bool), e.features, e.keypoints)
+        for e in examples
+    )
+    images, masks, valid, features, keypoints = jax.tree.map(stack, *parts)
+    return Batch(images, masks, valid, shots, features, keypoints)

@@ -24,6 +24,7 @@ Mask = Bool[np.ndarray, "h w"]
 
 FORMAT_VERSION = "1.0.0"
 _SHARD_SIZE = 256  # TFDS holds one shard in memory while it writes.
+ENCODED = tfds.features.Tensor(shape=(), dtype=np.bytes_)  # `Image` needs TensorFlow.
 _READ_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
@@ -37,12 +38,20 @@ class Record(NamedTuple):
     void: Mask
 
 
+class Form(NamedTuple):
+    """How to store what a source reads."""
+
+    features: dict[str, tfds.features.FeatureConnector]
+    encode: Callable[[Any], dict[str, Any]]
+    unit: str = "picture"
+
+
 class Source(NamedTuple):
     """What a data set's reader offers for preparation."""
 
     name: str
     ids: Sequence[str]
-    read: Callable[[str], Record | None]  # None leaves the id out.
+    read: Callable[[str], Any]  # A `Record`, unless `form` takes another. None leaves the id out.
     fingerprint: str  # Changes whenever the records would.
     paths: Callable[[str], Sequence[Path]] = lambda _: ()  # An id's files, to name damaged ones.
     start: Callable[[], object] = lambda: None  # Called before the first `read`, if there is one.
@@ -50,6 +59,7 @@ class Source(NamedTuple):
     # What `read` learns on the way, as JSON values, to keep with the records. A source with notes
     # skips what it can do without, so its first fault stops the preparation.
     notes: dict[str, Any] | None = None
+    form: Form | None = None
 
 
 def fingerprint(paths: Iterable[Path]) -> str:
@@ -84,18 +94,12 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
 
     def __init__(self, source: Source, directory: Path) -> None:
         self._source = source
+        self._form = source.form or _with_masks(source.same_size)
         self._faults: dict[str, list[str]] = {}
         super().__init__(data_dir=directory, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
-        encoded = tfds.features.Tensor(shape=(), dtype=np.bytes_)  # `Image` needs TensorFlow.
-        features = {
-            "id": tfds.features.Text(),
-            "picture": encoded,
-            "classes": tfds.features.Sequence(np.int32),
-            "masks": tfds.features.Sequence(encoded),
-            "void": encoded,
-        }
+        features = {"id": tfds.features.Text(), **self._form.features}
         return tfds.core.DatasetInfo(
             builder=self,
             features=tfds.features.FeaturesDict(features),
@@ -105,14 +109,14 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         self._source.start()
         self.info.metadata["classes"] = {}
-        name, total = self._source.name, len(self._source.ids)
-        with tqdm(desc=f"Preparing {name}", total=total, unit="picture") as self._progress:
+        name, total, unit = self._source.name, len(self._source.ids), self._form.unit
+        with tqdm(desc=f"Preparing {name}", total=total, unit=unit) as self._progress:
             super()._download_and_prepare(*args, **kwargs)
         self.info.metadata["notes"] = self._source.notes
         if self._faults:  # Raised here, so that TFDS discards the incomplete folder.
             faults = [f"{id_}: {fault}" for id_, found in self._faults.items() for fault in found]
             raise DamagedFiles(
-                f"{len(self._faults)} of the {total} pictures of {name} cannot be used:"
+                f"{len(self._faults)} of the {total} {unit}s of {name} cannot be used:"
                 f"{listing(faults)}\nRestore these files, or check data.root."
             )
 
@@ -127,13 +131,13 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
             try:
                 if (record := self._source.read(id_)) is None:
                     continue
-                example = _encode(id_, record, self._source.same_size)
+                example = {"id": id_, **self._form.encode(record)}
             except _READ_ERRORS as error:
                 if self._source.notes is not None:
                     raise
                 self._faults[id_] = _explain(error, self._source.paths(id_))
             else:
-                self.info.metadata["classes"][id_] = example["classes"]
+                self.info.metadata["classes"][id_] = example.get("classes", [])
                 yield id_, example
 
 
@@ -156,7 +160,17 @@ def _fault(path: Path) -> str | None:
     return None
 
 
-def _encode(id_: str, record: Record, same_size: bool) -> dict[str, Any]:
+def _with_masks(same_size: bool) -> Form:
+    features = {
+        "picture": ENCODED,
+        "classes": tfds.features.Sequence(np.int32),
+        "masks": tfds.features.Sequence(ENCODED),
+        "void": ENCODED,
+    }
+    return Form(features, functools.partial(_encode, same_size=same_size))
+
+
+def _encode(record: Record, same_size: bool) -> dict[str, Any]:
     try:
         shape = decode_picture(record.picture).shape[:2]
     except OSError:
@@ -166,7 +180,6 @@ def _encode(id_: str, record: Record, same_size: bool) -> dict[str, Any]:
         f"its picture is {shape} and its mask {record.void.shape}",
     )
     return {
-        "id": id_,
         "picture": record.picture,
         "classes": list(record.masks),
         "masks": [encode_png(mask) for mask in record.masks.values()],
@@ -218,14 +231,18 @@ class Records:
         numbers = {stored: c for c, stored in self._stored.items()}
         self.classes = {i: sorted(numbers[c] for c in shown) for i, shown in self.classes.items()}
 
-    def read(self, id_: str, class_id: int) -> tuple[UInt8[np.ndarray, "h w 3"], Mask, Mask]:
-        """Returns a picture, the mask of one class, which may be empty, and the void mask."""
+    def example(self, id_: str) -> dict[str, Any]:
+        """Returns a record as it is stored."""
         try:
-            example = self._examples[self._positions[id_]]
+            return self._examples[self._positions[id_]]
         except RuntimeError:
             raise InputError(
                 f"The records in {self._folder} are damaged. Delete that folder."
             ) from None
+
+    def read(self, id_: str, class_id: int) -> tuple[UInt8[np.ndarray, "h w 3"], Mask, Mask]:
+        """Returns a picture, the mask of one class, which may be empty, and the void mask."""
+        example = self.example(id_)
         void = _decode_mask(example["void"])
         masks = dict(zip(example["classes"], example["masks"], strict=True))
         stored = self._stored.get(class_id, class_id)

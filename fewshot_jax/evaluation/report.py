@@ -1,7 +1,7 @@
 """An evaluation's results, as files in the workdir and as a table in the terminal."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -11,6 +11,15 @@ from fewshot_jax.files import Location
 from fewshot_jax.protocols import Row
 
 FORMAT_VERSION = 1
+
+
+class Display(NamedTuple):
+    """What the terminal shows of a report, besides its classes and its protocol."""
+
+    title: str
+    scores: dict[str, float | None]
+    notes: dict[str, float | None]  # Less prominent scores.
+    interval: tuple[str, tuple[float, float]]  # Of what, and its ends.
 
 
 def write(workdir: Location, report: dict[str, Any], rows: list[Row], png: bytes) -> dict[str, Any]:
@@ -25,25 +34,19 @@ def write(workdir: Location, report: dict[str, Any], rows: list[Row], png: bytes
     return report
 
 
-def show(workdir: Location, report: dict[str, Any]) -> None:
-    protocol = report["protocol"]
-    title = "{method} on {benchmark}, fold {fold}, {shots}-shot, {classes}".format(
-        **report, **protocol
-    )
+def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
+    protocol, (title, scores, notes, (measure, interval)) = report["protocol"], display
     table = Table("Class", Column("%", justify="right"), title=title, min_width=len(title))
-    for name, iou in report["per_class"].items():
-        table.add_row(name, percent(iou))
+    for name, score in report["per_class"].items():
+        table.add_row(name, percent(score))
     table.add_section()
-    for label, key in (("mIoU", "miou"), ("FB-IoU", "fb_iou"), ("mBA", "mba")):
-        table.add_row(label, percent(report[key]), style="bold")
-    table.add_row(
-        "mIoU if all were foreground", percent(report["baselines"]["all_foreground_miou"])
-    )
+    for label, score in (scores | notes).items():
+        table.add_row(label, percent(score), style="bold" if label in scores else None)
 
     console = Console(markup=False, emoji=False, highlight=False)  # Class names stay text.
     console.print(table)
-    low, high = map(percent, report["miou_interval"])
-    console.print(f"95% interval of mIoU over {protocol['episodes']} episodes: {low} to {high}.")
+    low, high = map(percent, interval)
+    console.print(f"95% interval of {measure}: {low} to {high}.")
     console.print(f"Checkpoint: {protocol['checkpoint']}.")
     if protocol["deviations"]:
         console.print(f"Not the published protocol: {'; '.join(protocol['deviations'])}.")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
-from fewshot_jax.evaluation import metrics, pictures
+from fewshot_jax.evaluation import intervals, metrics, pictures
 from fewshot_jax.layers import interpolation_matrix
 from fewshot_jax.protocols import Batch, Example, Method, Row, Variables
 from fewshot_jax.reading.squashing import squash_mask
@@ -58,6 +58,9 @@ class Segmentation:
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return metrics.summarise(rows, self.names)
+
+    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float]]:
+        return {"miou_interval": intervals.miou_interval(rows)}
 
     def picture(self, scores: Margins, example: Example) -> UInt8[np.ndarray, "h w 3"]:
         """Shows the first support and the first query."""

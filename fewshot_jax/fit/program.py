@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones, devices, methods
+from fewshot_jax import backbones, devices, methods, tasks
 from fewshot_jax.protocols import Batch, Method, Variables
 from fewshot_jax.training.step import initial_state, jit_step
 
@@ -47,11 +47,12 @@ def _batch(
     count = train.shots + train.queries
     shape = (train.batch_size, count + -count % layout.picture_multiple)
     pictures = jax.ShapeDtypeStruct((*shape, side, side, 3), np.uint8)
-    masks = jax.ShapeDtypeStruct((*shape, side, side), bool)
+    labels = tasks.of(config).labels(config, *shape)
     features = None
     if train.cache_features:
         features = jax.tree.map(_cached, jax.eval_shape(method.encode, variables, pictures))
-    return Batch(pictures, masks, jax.ShapeDtypeStruct(shape, bool), train.shots, features)  # type: ignore[arg-type]
+    valid = jax.ShapeDtypeStruct(shape, bool)
+    return Batch(pictures, valid=valid, shots=train.shots, features=features, **labels)  # type: ignore[arg-type]
 
 
 def _cached(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:

@@ -3,7 +3,6 @@
 import functools
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,7 +18,7 @@ from fewshot_jax.matching.task import predict_flow
 from fewshot_jax.matching.views import squash_picture
 from fewshot_jax.reading.keypoints import read_keypoints
 from fewshot_jax.reading.pictures import read_picture
-from fewshot_jax.terminal import Parser, local_path
+from fewshot_jax.terminal import Parser, local_or_bucket, local_path
 
 FORMAT_VERSION = 1
 _OUTPUTS = ("matches.json", "matches.png", "warped.png")
@@ -57,7 +56,7 @@ def main(arguments: Sequence[str]) -> None:
     )
 
 
-def _flow(folder: Path, config: ConfigDict, source: Picture, target: Picture) -> Flow:
+def _flow(folder: files.Location, config: ConfigDict, source: Picture, target: Picture) -> Flow:
     devices.keep_compiled_programs()
     method = methods.build(config)
     variables = model_folder.read_variables(folder, method, config)
@@ -78,6 +77,12 @@ def _parser() -> Parser:
     add("first", metavar="FROM", help="the picture that the keypoints are in")
     add("second", metavar="TO", help="the picture to find them in")
     add("--keypoints", required=True, metavar="FILE", help="x and y in pixels: CSV, JSON or .mat")
-    add("--model", required=True, metavar="DIR", help="a matching model's folder or workdir")
+    add(
+        "--model",
+        required=True,
+        type=local_or_bucket,
+        metavar="DIR",
+        help="a matching model's folder or workdir",
+    )
     add("--out", required=True, metavar="DIR", help="a folder for the results")
     return parser

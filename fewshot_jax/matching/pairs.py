@@ -21,6 +21,7 @@ class Annotation(NamedTuple):
 
 
 class Pair(NamedTuple):
+    id: str  # The same only for the same keypoints.
     class_name: str
     source: str  # A path in the data folder.
     target: str

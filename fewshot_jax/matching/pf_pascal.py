@@ -14,7 +14,7 @@ from fewshot_jax.reading import tables
 
 FOLDER = "PF-PASCAL"
 LENGTH = "image"
-PAIRS = {"train": 2_940, "val": 308, "test": 299}
+TRAINING_PAIRS, TEST_PAIRS = 2_940, 299
 _COLUMNS = ("source_image", "target_image", "class")
 _CLASSES = {str(number): name for number, name in enumerate(CLASSES, 1)}
 _FLIPS = {"0": False, "false": False, "1": True, "true": True}
@@ -50,7 +50,9 @@ def _pair(root: Path, where: str, source: str, target: str, number: str, flip: s
     source, target = (f"JPEGImages/{picture.name}" for picture in pictures)
     paths = [root / "Annotations" / name / f"{picture.stem}.mat" for picture in pictures]
     annotate = functools.partial(from_matlab, *paths)
-    return Pair(name, source, target, annotate, paths, _FLIPS[_whole(flip)])
+    return Pair(
+        f"{name} {source} {target}", name, source, target, annotate, paths, _FLIPS[_whole(flip)]
+    )
 
 
 def _whole(cell: str) -> str:

@@ -17,7 +17,7 @@ from fewshot_jax.reading.pictures import SUFFIXES
 
 FOLDER = "PF-WILLOW"
 LENGTH = "keypoints"
-PAIRS = {"test": 900}
+TEST_PAIRS = 900
 _POINTS = 10  # Of each picture in the list.
 
 
@@ -56,7 +56,8 @@ def read_list(path: Path) -> list[Pair]:
     for line, both in zip(lines, points, strict=True):
         source, target = map(_picture, line.cells[:2])
         annotate = functools.partial(annotation, both)
-        pairs.append(Pair(source.partition("/")[0], source, target, annotate, [path]))
+        id_ = f"{len(pairs) + 1} {source} {target}"
+        pairs.append(Pair(id_, source.partition("/")[0], source, target, annotate, [path]))
     return pairs
 
 
@@ -91,4 +92,5 @@ def _ordered_pairs(root: Path, warn: bool) -> list[Pair]:
 def _pair(source: Path, target: Path) -> Pair:
     name, paths = source.parent.name, [path.with_suffix(".mat") for path in (source, target)]
     annotate = functools.partial(from_matlab, *paths)
-    return Pair(name, f"{name}/{source.name}", f"{name}/{target.name}", annotate, paths)
+    first, second = f"{name}/{source.name}", f"{name}/{target.name}"
+    return Pair(f"{first} {second}", name, first, second, annotate, paths)

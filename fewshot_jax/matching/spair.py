@@ -16,7 +16,7 @@ from fewshot_jax.matching.pairs import Annotation, Pair, annotation, lists_folde
 
 FOLDER = "SPair-71k"
 LENGTH = "box"
-PAIRS = {"train": 53_340, "val": 5_384, "test": 12_234}
+TRAINING_PAIRS, TEST_PAIRS = 53_340, 12_234
 CLASSES = tuple(name for name in pascal.CLASSES if name not in ("diningtable", "sofa"))
 _LINE = re.compile(r"\d+-(\w+)-(\w+):(\w+)")
 
@@ -52,4 +52,4 @@ def _pair(line: str, folder: Path, where: str) -> Pair:
     if not path.exists() and (renamed := path.with_name(path.name.replace(":", "_"))).exists():
         path = renamed
     source, target = (f"JPEGImages/{name}/{stem}.jpg" for stem in (source, target))
-    return Pair(name, source, target, functools.partial(read_annotation, path), [path])
+    return Pair(line, name, source, target, functools.partial(read_annotation, path), [path])

@@ -56,6 +56,9 @@ class Matching:
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return pck.summarise(rows, self.names, self.alphas)
 
+    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float]]:
+        return {"pck_interval": pck.interval(rows)}
+
     def picture(self, scores: Flow, example: Example) -> UInt8[np.ndarray, "h w 3"]:
         (source, target), (truth, points) = example.pictures, example.truth.annotation.points
         panels = {

@@ -1,0 +1,39 @@
+"""A reduced matching model for a folder of PF-WILLOW's form, which trains in minutes on a CPU.
+
+python -m vat_jax.main --config=configs/pf_willow_small.py --config.data.root=PF-WILLOW \
+    --config.data.test_classes="motorbike(M),winebottle(wC)"
+"""
+
+from ml_collections import ConfigDict
+
+from vat_jax.matching import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.image_size = 128
+    config.backbone.name = "resnet18"
+    config.backbone.weights = "timm/resnet18.a1_in1k"
+    config.model.centre = True
+
+    config.model.levels = ("conv4",)
+    config.model.grids = (8,)
+    config.model.vcm = (((16, 1, 1, 2), (32, 1, 2, 4)),)
+    config.model.depths = (2,)
+    config.model.decoder.features = ("conv4",)
+    config.model.decoder.grids = (16,)
+    config.model.decoder.appearance = (0,)  # It would learn the few training classes by heart.
+    config.model.decoder.channels = (0,)
+    config.model.decoder.window = 4
+
+    config.data.name = "pf_willow"
+    config.data.photometric = False
+    config.data.crop = 1.0
+    config.optimizer.learning_rate = 2e-3
+    config.optimizer.halve_after = (1600, 2000)
+    config.train.steps = 600
+    config.train.batch_size = 4
+    config.train.checkpoint_every = 200
+    config.train.eval_every = 0  # The only other pairs are the test's.
+    config.eval.batch_size = 4
+    return config

@@ -1,0 +1,72 @@
+"""A split as two sets of TFDS records: its pictures, once each, and its pairs' keypoints."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+from ml_collections import ConfigDict
+
+from fewshot_jax.data import splits
+from fewshot_jax.data.records import ENCODED, Form, Source, decode_picture, fingerprint
+from fewshot_jax.errors import require
+from fewshot_jax.matching.pairs import Annotation, Pair
+from fewshot_jax.matching.views import View
+
+MAX_POINTS = 256  # Every pair is padded to this, so that one program serves all.
+
+
+def _encode_picture(encoded: bytes) -> dict[str, Any]:
+    decode_picture(encoded)  # Now, and not hours into a run.
+    return {"picture": encoded}
+
+
+def _encode_pair(annotation: Annotation) -> dict[str, Any]:
+    count = annotation.points.shape[1]
+    require(count <= MAX_POINTS, f"it has {count} keypoints, and the limit is {MAX_POINTS}")
+    points, boxes = (x.astype(np.float32) for x in annotation)
+    return {"points": points.swapaxes(0, 1), "boxes": boxes}
+
+
+_PICTURES = Form({"picture": ENCODED}, _encode_picture)
+_PAIRS = Form(
+    {
+        "points": tfds.features.Tensor(shape=(None, 2, 2), dtype=np.float32),
+        "boxes": tfds.features.Tensor(shape=(2, 2, 2), dtype=np.float32),
+    },
+    _encode_pair,
+    unit="pair",
+)
+
+
+class PairRecords:
+    """Random access to pairs, by their place in the list. They are prepared on first use."""
+
+    def __init__(self, config: ConfigDict, root: Path, pairs: Sequence[Pair]) -> None:
+        self.pairs, name = pairs, config.data.name
+        paths = {path: root / path for pair in pairs for path in (pair.source, pair.target)}
+        pictures = Source(
+            name,
+            sorted(paths),
+            lambda id_: paths[id_].read_bytes(),
+            fingerprint(sorted(paths.values())),
+            lambda id_: [paths[id_]],
+            form=_PICTURES,
+        )
+        # A pair may recur, as when it is also mirrored, and is then stored once.
+        unique = {pair.id: pair for pair in pairs}
+        stamp = fingerprint(dict.fromkeys(path for pair in pairs for path in pair.files))
+        keypoints = Source(name, [*unique], lambda id_: unique[id_].annotate(), stamp, form=_PAIRS)
+        self._pictures = splits.prepare(config, pictures)
+        self._keypoints = splits.prepare(config, keypoints)
+
+    def read(self, position: int) -> list[View]:
+        """Returns the source and the target."""
+        pair = self.pairs[position]
+        saved = self._keypoints.example(pair.id)
+        points, boxes = np.reshape(saved["points"], (-1, 2, 2)), saved["boxes"]
+        return [
+            View(decode_picture(self._pictures.example(path)["picture"]), points[:, i], boxes[i])
+            for i, path in enumerate((pair.source, pair.target))
+        ]
