@@ -89,7 +89,8 @@ def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[st
     require(
         config.eval.checkpoint == "last" or card.checkpoint != "last",
         "This model is its run's last checkpoint. To replace it with the best one, repeat the "
-        "training command with eval.checkpoint=best: nothing is trained again.",
+        "training command with eval.checkpoint=best: nothing is trained again. To score it as it "
+        "is, set eval.checkpoint=last.",
     )
     method = methods.build(config)
     variables = model_folder.read_variables(folder, method, config)

@@ -95,6 +95,8 @@ def _from_table(path: Path) -> list[tuple[str, Any]]:
     lines = tables.read(path, lambda cells: {"x", "y"} <= {*map(tables.heading, cells)}, ",;\t ")
     if lines:
         header = [*map(tables.heading, lines.pop(0).cells)]
+        if header[0] == "#" and all(len(line.cells) < len(header) for line in lines):
+            del header[0]  # NumPy writes its header as a comment.
         name = next((header.index(h) for h in ("name", "label", "id") if h in header), None)
         x, y, columns = header.index("x"), header.index("y"), len(header)
         # A decimal comma in a table of commas would otherwise shift the columns in silence.
@@ -117,7 +119,7 @@ def _from_table(path: Path) -> list[tuple[str, Any]]:
 def _without_header(path: Path) -> list[tables.Line]:
     """Every line must be x and y: a third number could come before them or after."""
     for separator in ";\t, ":
-        lines = tables.read(path, bool, separator)
+        lines = [x for x in tables.read(path, bool, separator) if not x.cells[0].startswith("#")]
         cells = [cell for line in lines for cell in line.cells]
         if all(len(line.cells) == 2 for line in lines) and all(map(_NUMBER.fullmatch, cells)):
             return lines

@@ -25,7 +25,7 @@ class Line(NamedTuple):
 def read(path: Path, starts: Callable[[list[str]], bool], separators: str = ",;\t") -> list[Line]:
     """Returns the lines from the first that `starts` the table, which tells the separator.
 
-    Empty lines and comments are left out. Without such a line there is nothing.
+    Empty lines are left out, and so are comments: one cell that begins with #.
     """
     text = files.read_text(path)
     for separator in separators:
@@ -70,7 +70,7 @@ def _lines(path: Path, text: str, separator: str) -> list[Line]:
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not re.match(r"#\s*\S", cells[0]):  # A lone # heads a column of numbers.
+            if cells and not (cells[0].startswith("#") and len(cells) == 1):
                 lines.append(Line(f"Line {reader.line_num} of {path}", cells))
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from None

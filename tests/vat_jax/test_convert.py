@@ -1,7 +1,9 @@
+import argparse
 import errno
 import functools
 import hashlib
 import json
+import pickle
 import sys
 import zipfile
 from pathlib import Path
@@ -178,7 +180,7 @@ def test_a_pickle_is_never_executed(torch, tmp_path):
         (lambda torch: torch.nn.Linear(2, 2).state_dict(), "none of VAT's tensors"),
         (lambda torch: {"model": torch.nn.Linear(2, 2).state_dict()}, "no state_dict"),
         (lambda torch: torch.ones(2), "no state_dict"),
-        (lambda torch: {f"{OURS}.pos_embed": torch.ones(2)}, "semantic correspondence"),
+        (lambda torch: {f"{OURS}.pos_embed": torch.ones(2)}, "missing: backbone.conv1.weight"),
         (lambda torch: {f"{OURS}.bias": torch.zeros(2) / 0}, f"not finite:\n  {OURS}.bias"),
     ],
 )
@@ -315,3 +317,26 @@ def test_a_converted_checkpoint_gives_the_golden_logits(tmp_path, case, name):
     error = np.linalg.norm(recipe.sample(np.asarray(ours)) - golden) / np.linalg.norm(golden)
     print(f"{case}: error {error:.1e}")
     assert error < 2e-5
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "name", "classes"), [("pfpascal", "pf_pascal", 20), (None, "spair", 0)]
+)
+def test_a_matching_checkpoint_becomes_a_model_folder(
+    tmp_path, monkeypatch, caplog, benchmark, name, classes
+):
+    state_dict = constants("matching_resnet101")
+    embedding = f"{OURS}.transformer.1.transformer.query_pos_embed"
+    state_dict[embedding] = np.arange(64 * 16 * 16, dtype="f4").reshape(1, 64, 16, 16, 1, 1)
+    monkeypatch.setattr(released, "read", lambda path: state_dict)
+    if benchmark:
+        arguments = argparse.Namespace(datapath="spair", benchmark=benchmark, thres="auto")
+        (tmp_path / "args.pkl").write_bytes(pickle.dumps(arguments))
+    convert.main([str(tmp_path / "model_best.pth"), "--out", str(tmp_path / "model")])
+
+    card = model_folder.read_card(tmp_path / "model")
+    assert (card.config.method, card.config.data.name) == ("vat_matching", name)
+    assert (len(card.training_classes), "is unknown" in caplog.text) == (classes, not benchmark)
+    saved = safetensors.numpy.load_file(tmp_path / "model/weights.safetensors")
+    assert saved["params/vat/positions1/query"][2, 3, 5] == state_dict[embedding][0, 5, 2, 3, 0, 0]
+    assert saved["state/backbone/bn1/var"][0] == state_dict["backbone.bn1.running_var"][0]

@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from fewshot_jax import Segmenter, cli, methods, model_folder, tensors
+from fewshot_jax.config import resolve
+from fewshot_jax.errors import InputError
+from fewshot_jax.model_folder import ModelCard
+from tests import tiny
+from tests.fewshot_jax.matching import folders
+
+
+def save(folder, name, arguments, values):
+    """Saves a model whose weights are zero, but for these."""
+    config = resolve(tiny.config(name, arguments))
+    shapes = methods.shapes(methods.build(config), config)
+    variables = jax.tree.map(lambda x: np.zeros(x.shape, "f4"), shapes)
+    for path, value in values.items():
+        tensors.flatten(variables.params)[path][:] = value
+    model_folder.save(Path(folder), ModelCard(config, [], "last", 1), variables)
+
+
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # On a grid of 4, this head points everywhere at the centre of column 3 and row 1.
+    save("model", "pf_willow_small", folders.TINY, {"vat/decoder/head1/bias": (1, -1 / 3)})
+    folders.picture(Path("from.png"), 60, 40)
+    folders.picture(Path("to.png"), 80, 160, [(70, 60)])
+    Path("points.csv").write_text("name,x,y\neye,20.5,10\near,40,30\n")
+
+
+def match(*arguments):
+    given = ["--model=model", "--keypoints=points.csv", "--out=out"]
+    cli.main(["match", *given, *arguments])
+
+
+def test_points_arrive_in_the_second_pictures_own_pixels():
+    match("from.png", "to.png")
+    assert json.loads(Path("out/matches.json").read_text())["matches"] == [
+        {"name": "eye", "from": [20.5, 10], "to": [70, 60]},
+        {"name": "ear", "from": [40, 30], "to": [70, 60]},
+    ]
+    warped = np.asarray(Image.open("out/warped.png"))
+    assert warped.shape == (40, 60, 3)
+    assert (warped[10:30, 10:50] == 255).all()  # The mark at (70, 60).
+    drawn = np.asarray(Image.open("out/matches.png"))
+    assert drawn.shape == (512, 768 + 256, 3)
+    assert drawn[128, 262].tolist() == [255, 25, 25]  # The first point's colour.
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["from.png", "nowhere.png"], "nowhere.png cannot be opened"),
+        (["from.png", "points.csv"], "does not decode"),
+        (["from.png", "to.png", "--keypoints=nowhere.csv"], "not a file"),
+        (["from.png", "to.png", "--model=."], "holds no model"),
+        (["from.png", "to.png", "--out=to.png"], "is a file"),
+    ],
+)
+def test_bad_input_writes_nothing(arguments, cause):
+    with pytest.raises(SystemExit, match=cause):
+        match(*arguments)
+    assert not Path("out").exists()
+
+
+def test_an_input_is_never_replaced():
+    before = Path("to.png").rename("warped.png").read_bytes()
+    with pytest.raises(SystemExit, match="would replace the input"):
+        match("from.png", "warped.png", "--out=.")
+    assert Path("warped.png").read_bytes() == before
+
+
+def test_a_model_for_the_other_task_is_refused():
+    save("segments", "demo", tiny.VAT, {})
+    with pytest.raises(SystemExit, match="is a model for segmentation"):
+        match("from.png", "to.png", "--model=segments")
+    with pytest.raises(InputError, match="is a model for matching"):
+        Segmenter.load("model")

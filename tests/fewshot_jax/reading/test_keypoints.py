@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+import scipy.io
+
+from fewshot_jax.errors import InputError
+from fewshot_jax.reading.keypoints import read_keypoints
+
+POINTS = [[10.5, 20], [1500, 40.25]]
+LABELME = {
+    "imageWidth": 2000,
+    "imageHeight": 100,
+    "shapes": [
+        {"label": "eye", "shape_type": "point", "points": POINTS[:1]},
+        {"label": "cat", "shape_type": "polygon", "points": [[1, 1], [5, 1], [5, 5]]},
+        {"label": "ear", "shape_type": "point", "points": POINTS[1:]},
+    ],
+}
+
+
+def read(tmp_path, name, text):
+    (tmp_path / name).write_text(text, encoding="utf-8", newline="")
+    return read_keypoints(tmp_path / name, 2000, 100)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "names"),
+    [
+        ("a.csv", "10.5,20\n1500,40.25\n", "1 2"),
+        ("a.txt", "# x y\n1.05e+01  20\n\n1500 40.25", "1 2"),
+        ("a.csv", "10,5;20\n1500;40,25\n", "1 2"),
+        ("a.csv", "\ufeffMy cat;;\r\nY; Name ;X\r\n20;eye;10,5\r\n;;\r\n40,25;ear;1500", "eye ear"),
+        ("a.csv", " ,Area,X,Y\n1,0,10.5,20\n2,0,,\n3,0,1500,40.25\n", "1 3"),
+        ("a.csv", "name,x,y\n#1,10.5,20\n#2,1500,40.25\n", "#1 #2"),
+        ("a.json", json.dumps(POINTS), "1 2"),
+        ("a.json", json.dumps(LABELME), "eye ear"),
+    ],
+)
+def test_each_form_gives_the_same_points(tmp_path, name, text, names):
+    found = read(tmp_path, name, text)
+    assert (found.names, found.xy.tolist()) == (names.split(), POINTS)
+
+
+@pytest.mark.parametrize("key", ["kps", "pts_coord"])
+def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
+    points = np.array([POINTS[0], [np.nan, np.nan], POINTS[1]])
+    scipy.io.savemat(tmp_path / "a.mat", {key: points if key == "kps" else points.T})
+    found = read_keypoints(tmp_path / "a.mat", 2000, 100)
+    assert (found.names, found.xy.tolist()) == (["1", "3"], POINTS)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "", "no visible point"),
+        ("a.csv", "1,10,20\n", "header that names"),
+        ("a.csv", "x,y\n10,5,20,5\n", "Line 2 .* more cells"),
+        ("a.csv", "x;y\n1,500;20\n", "Line 2 .* '1,500'"),
+        ("a.csv", "x,y\n10,\n", "Line 2 .* '' for a number"),
+        ("a.csv", "20,1500\n", r"outside the picture, which is 2000 × 100:\n  1: \(20, 1500\)"),
+        ("a.csv", "0.2,0.7\n", "shares of the picture"),
+        ("a.json", "[[1, 2, 3]]", "neither labelme's"),
+        ("a.json", json.dumps(LABELME | {"imageWidth": 1600}), "a picture of 1600 × 100"),
+        ("a.mat", "text", "damaged"),
+    ],
+)
+def test_doubtful_files_are_refused(tmp_path, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, name, text)
