@@ -94,9 +94,10 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
 def _from_table(path: Path) -> list[tuple[str, Any]]:
     lines = tables.read(path, lambda cells: {"x", "y"} <= {*map(tables.heading, cells)}, ",;\t ")
     if lines:
-        header = [*map(tables.heading, lines.pop(0).cells)]
-        if header[0] == "#" and all(len(line.cells) < len(header) for line in lines):
-            del header[0]  # NumPy writes its header as a comment.
+        cells = lines.pop(0).cells
+        # NumPy writes its header as a comment, whose # heads no column.
+        comment = cells[0] == "#" and all(len(line.cells) < len(cells) for line in lines)
+        header = [*map(tables.heading, cells[comment:])]
         name = next((header.index(h) for h in ("name", "label", "id") if h in header), None)
         x, y, columns = header.index("x"), header.index("y"), len(header)
         # A decimal comma in a table of commas would otherwise shift the columns in silence.

@@ -37,8 +37,8 @@ def read(path: Path, starts: Callable[[list[str]], bool], separators: str = ",;\
 
 
 def heading(cell: str) -> str:
-    """Is the same for Source Image and source_image."""
-    return "_".join(cell.casefold().split())
+    """Is the same for Source Image and source_image, and after the # that NumPy puts first."""
+    return "_".join(cell.lstrip("#").casefold().split())
 
 
 def numbers(lines: Sequence[Line]) -> list[list[float]]:

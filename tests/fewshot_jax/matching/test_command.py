@@ -59,7 +59,7 @@ def test_points_arrive_in_the_second_pictures_own_pixels():
         (["from.png", "nowhere.png"], "nowhere.png cannot be opened"),
         (["from.png", "points.csv"], "does not decode"),
         (["from.png", "to.png", "--keypoints=nowhere.csv"], "not a file"),
-        (["from.png", "to.png", "--model=."], "holds no model"),
+        (["from.png", "to.png", "--model=nowhere"], "holds no model"),
         (["from.png", "to.png", "--out=to.png"], "is a file"),
     ],
 )
