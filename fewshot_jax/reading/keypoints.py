@@ -13,7 +13,8 @@ from fewshot_jax import files
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import tables
 
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|nan", re.IGNORECASE)
+_OUTLINES = ("polygon", "rectangle", "circle", "line", "linestrip", "mask")  # Of labelme.
 _MARGIN = 1  # In pixels: MATLAB counts from 1.
 
 
@@ -73,9 +74,11 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
     try:
         document = json.loads(text)
         if isinstance(document, dict):
-            size = document.get("imageWidth") or width, document.get("imageHeight") or height
-            shapes = [s for s in document["shapes"] if s.get("shape_type") in ("point", "points")]
-            found = [(str(s["label"]), point) for s in shapes for point in s["points"]]
+            size = int(document.get("imageWidth", width)), int(document.get("imageHeight", height))
+            shapes = [
+                s for s in document["shapes"] if (s.get("shape_type") or "polygon") not in _OUTLINES
+            ]
+            found = [(str(s.get("label") or ""), point) for s in shapes for point in s["points"]]
         else:
             size, found = (width, height), [("", point) for point in document]
         found = [(name, np.array(point, float).reshape(2)) for name, point in found]
@@ -119,12 +122,11 @@ def _from_table(path: Path) -> list[tuple[str, Any]]:
 
 def _without_header(path: Path) -> list[tables.Line]:
     """Every line must be x and y: a third number could come before them or after."""
+    remedy = "Give x and y alone on each line, or a header that names the columns x and y."
     for separator in ";\t, ":
-        lines = [x for x in tables.read(path, bool, separator) if not x.cells[0].startswith("#")]
-        cells = [cell for line in lines for cell in line.cells]
-        if all(len(line.cells) == 2 for line in lines) and all(map(_NUMBER.fullmatch, cells)):
+        lines = [x for x in tables.read(path, bool, separator) if not tables.is_comment(x.cells)]
+        if all(len(x.cells) == 2 and all(map(_NUMBER.fullmatch, x.cells)) for x in lines[:1]):
+            for line in lines:
+                require(len(line.cells) == 2, f"{line.where} is not a point. {remedy}")
             return lines
-    raise InputError(
-        f"{path} is not a list of points. Give x and y alone on each line, or a header that names "
-        "the columns x and y."
-    )
+    raise InputError(f"{lines[0].where} is not a point. {remedy}")

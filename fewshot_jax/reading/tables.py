@@ -25,7 +25,7 @@ class Line(NamedTuple):
 def read(path: Path, starts: Callable[[list[str]], bool], separators: str = ",;\t") -> list[Line]:
     """Returns the lines from the first that `starts` the table, which tells the separator.
 
-    Empty lines are left out, and so are comments: one cell that begins with #.
+    Empty lines are left out, and so are comments of one cell.
     """
     text = files.read_text(path)
     for separator in separators:
@@ -34,6 +34,11 @@ def read(path: Path, starts: Callable[[list[str]], bool], separators: str = ",;\
             if starts(line.cells):
                 return lines[i:]
     return []
+
+
+def is_comment(cells: list[str]) -> bool:
+    """Needs a space after its #, unlike a name such as #1, or a spreadsheet's #N/A."""
+    return cells[0].split()[:1] == ["#"]
 
 
 def heading(cell: str) -> str:
@@ -70,7 +75,7 @@ def _lines(path: Path, text: str, separator: str) -> list[Line]:
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not (cells[0].startswith("#") and len(cells) == 1):
+            if cells and not (is_comment(cells) and len(cells) == 1):
                 lines.append(Line(f"Line {reader.line_num} of {path}", cells))
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from None

@@ -1,4 +1,5 @@
 import huggingface_hub
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -48,3 +49,8 @@ def test_a_file_of_another_kind_is_refused(tmp_path):
     (tmp_path / "resnet.pth").write_bytes(b"PK\x03\x04 not safetensors")
     with pytest.raises(InputError, match="not a readable safetensors file"):
         backbones.load("resnet50", str(tmp_path / "resnet.pth"), seed=0)
+
+
+def test_resnet18_has_torchvisions_parameters():
+    sizes = [x.size for x in jax.tree.leaves(backbones.shapes("resnet18")["params"])]
+    assert sum(sizes) == 11_689_512 - 513_000  # Less its classifier.

@@ -1,7 +1,9 @@
+import jax
 import numpy as np
 import pytest
 
 from fewshot_jax.config import resolve
+from fewshot_jax.data import loader
 from fewshot_jax.errors import InputError
 from fewshot_jax.matching import benchmarks, pf_pascal, pf_willow, spair, views
 from fewshot_jax.model_folder import ModelCard
@@ -43,6 +45,13 @@ def test_keypoints_stay_on_their_marks_through_mirroring_and_cropping(tmp_path):
     assert np.reshape(flips, (-1, 2)).sum(1).tolist() == [1] * 12  # Each epoch has both lines.
     assert len(firsts) > 4
     np.testing.assert_array_equal(examples[5].pictures, examples[5].pictures)
+
+
+def test_the_shapes_that_fit_compiles_for_are_a_real_batchs(tmp_path):
+    config, test = opened("spair", folders.spair(tmp_path), "test")
+    batch = loader.collate([*test.for_testing(config)], shots=1, episodes=3)
+    real = jax.eval_shape(lambda: {"masks": batch.masks, "keypoints": batch.keypoints})
+    assert real == benchmarks.labels(config, 3, 2)
 
 
 def test_a_crop_keeps_the_box_and_a_keypoint_outside_it():

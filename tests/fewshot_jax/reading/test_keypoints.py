@@ -33,6 +33,7 @@ def read(tmp_path, name, text):
         ("a.csv", "\ufeffMy cat;;\r\nY; Name ;X\r\n20;eye;10,5\r\n;;\r\n40,25;ear;1500", "eye ear"),
         ("a.csv", " ,Area,X,Y\n1,0,10.5,20\n2,0,,\n3,0,1500,40.25\n", "1 3"),
         ("a.csv", "name,x,y\n#1,10.5,20\n#2,1500,40.25\n", "#1 #2"),
+        ("a.csv", "# y,x\n20,10.5\nnan,nan\n40.25,1500\n", "1 3"),
         ("a.json", json.dumps(POINTS), "1 2"),
         ("a.json", json.dumps(LABELME), "eye ear"),
     ],
@@ -55,6 +56,8 @@ def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
     [
         ("a.csv", "", "no visible point"),
         ("a.csv", "1,10,20\n", "header that names"),
+        ("a.csv", "#N/A,20\n30,40\n", "Line 1 .* not a point"),
+        ("a.csv", "10,20\n30,40,1\n", "Line 2 .* not a point"),
         ("a.csv", "x,y\n10,5,20,5\n", "Line 2 .* more cells"),
         ("a.csv", "x;y\n1,500;20\n", "Line 2 .* '1,500'"),
         ("a.csv", "x,y\n10,\n", "Line 2 .* '' for a number"),
