@@ -114,7 +114,7 @@ class MatchingMethod:
         flow = self._flow(params, features[0], features[1], keys)
 
         assert batch.keypoints is not None
-        xy, valid = batch.keypoints
+        xy, valid = map(jnp.asarray, batch.keypoints)
         label = functools.partial(sparse_flow, size=self.image_size, grid=flow.shape[1])
         return end_point_error(flow, *jax.vmap(label)(xy[:, 0], xy[:, 1], valid[:, 1])), (state, {})
 

@@ -50,4 +50,5 @@ def annotation(
 
 
 def from_matlab(source: Path, target: Path) -> Annotation:
-    return annotation(*zip(read_matlab(source), read_matlab(target), strict=True))
+    read = [read_matlab(path) for path in (source, target)]
+    return annotation([points for points, _ in read], [box for _, box in read])

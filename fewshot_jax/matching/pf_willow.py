@@ -52,10 +52,10 @@ def read_list(path: Path) -> list[Pair]:
         )
     numbers = tables.numbers([line._replace(cells=line.cells[2:]) for line in lines])
     points = np.reshape(numbers, (-1, 2, 2, _POINTS)).swapaxes(2, 3)
-    pairs = []
+    pairs: list[Pair] = []
     for line, both in zip(lines, points, strict=True):
         source, target = map(_picture, line.cells[:2])
-        annotate = functools.partial(annotation, both)
+        annotate = functools.partial(annotation, [*both])
         id_ = f"{len(pairs) + 1} {source} {target}"
         pairs.append(Pair(id_, source.partition("/")[0], source, target, annotate, [path]))
     return pairs
