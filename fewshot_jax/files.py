@@ -5,13 +5,13 @@ import json
 import os
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from etils import epath
 
 from fewshot_jax.errors import InputError, require
 
-Location = Path | epath.Path  # The second only in a bucket.
+Location: TypeAlias = Path | epath.Path  # The second only in a bucket.
 
 
 def location(text: str | os.PathLike[str]) -> Location:
@@ -20,6 +20,10 @@ def location(text: str | os.PathLike[str]) -> Location:
         return epath.Path(text)
     require("://" not in str(text), f"{text} must be a local path, or begin with gs://.")
     return user_path(text)
+
+
+def resolved(path: Location) -> Location:
+    return path.resolve() if isinstance(path, Path) else path
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:

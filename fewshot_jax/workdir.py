@@ -24,7 +24,7 @@ _CHANGED = {
 def check_training(workdir: Location, config: ConfigDict) -> None:
     """Refuses a workdir in which this run could not start, or would replace another's work."""
     # Orbax takes the path for a pattern, and would write checkpoints that it cannot read.
-    whole = workdir.resolve()
+    whole = files.resolved(workdir)
     require("[" not in str(whole), f"Choose a --workdir without [ in {whole}.")
     if saved := _read(workdir):
         _check_keys(workdir, saved, config, list(training_settings(config)))
@@ -39,7 +39,7 @@ def check_evaluation(workdir: Location, config: ConfigDict, model: Location) -> 
     """Keeps a run's reports to its own model and its own held-out classes."""
     if saved := _read(workdir):
         require(
-            model.resolve() == (workdir / "model").resolve(),
+            files.resolved(model) == files.resolved(workdir / "model"),
             f"{workdir} holds the run of another model than {model}. Pass another --workdir.",
         )
         _check_keys(
@@ -94,7 +94,10 @@ def _read(workdir: Location) -> dict[str, Any] | None:
 
 
 def _has_checkpoint(workdir: Location) -> bool:
-    return any(path.name.isdecimal() for path in workdir.glob("checkpoints/*"))
+    try:
+        return any(path.name.isdecimal() for path in workdir.glob("checkpoints/*"))
+    except FileNotFoundError:  # A missing folder is merely empty.
+        raise InputError(f"The bucket of {workdir} does not exist. Check its name.") from None
 
 
 def _check_keys(
