@@ -11,7 +11,7 @@ from fewshot_jax import devices, methods, model_folder
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.protocols import Keypoints
-from tests import tiny
+from tests import processes, tiny
 from tests.fewshot_jax.matching import folders
 
 
@@ -80,6 +80,22 @@ def test_trains_on_pf_pascal_resumes_and_is_scored_on_pf_willow(tmp_path, monkey
     scored = run(monkeypatch, tmp_path / "scored", *arguments, f"--config.data.root={root}")
     assert (scored["weights"], [*scored["per_class"]]) == (whole["weights"], ["car(G)", "duck(S)"])
     assert scored["protocol"]["deviations"] == ["12 pairs, not 900", "scored at size 32, not 512"]
+
+
+@pytest.mark.verify
+def test_two_hosts_train_and_score_as_one_does(tmp_path):
+    root = folders.pf_willow(tmp_path / "willow")
+    flags = ["--config=pf_willow_small", *folders.TINY, "--config.train.steps=1"]
+    flags += [f"--config.data.root={root}", "--config.data.test_classes=duck(S)"]
+    flags += ["--config.data.geometric=false", "--config.train.micro_batch=None"]
+    losses, reports = [], []
+    for hosts in (1, 2):
+        workdir = tmp_path / str(hosts)
+        processes.Run("vat", workdir, *flags, hosts=hosts).finish()
+        losses.append(processes.lines(workdir / "metrics.jsonl")[0]["loss"])
+        reports.append(processes.report(workdir)["by_alpha"])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+    assert reports[1] == reports[0]
 
 
 @pytest.mark.verify
