@@ -17,9 +17,9 @@ from fewshot_jax.errors import require
 from fewshot_jax.protocols import Tree
 
 _BACKBONES: dict[str, Callable[..., nn.Module]] = {
-    "resnet18": functools.partial(resnet.ResNet, depths=(2, 2, 2, 2), block=resnet.BasicBlock),
     "resnet50": functools.partial(resnet.ResNet, depths=(3, 4, 6, 3)),
     "resnet101": functools.partial(resnet.ResNet, depths=(3, 4, 23, 3)),
+    "resnet18": functools.partial(resnet.ResNet, depths=(2, 2, 2, 2), block=resnet.BasicBlock),
     "tiny": functools.partial(resnet.ResNet, depths=(1, 1, 1, 1), width=16),
     "dinov2_small": functools.partial(dinov2.DINOv2, dim=384, depth=12, heads=6),
     "dinov2_base": functools.partial(dinov2.DINOv2, dim=768, depth=12, heads=12),
