@@ -4,9 +4,9 @@ import contextlib
 import itertools
 import logging
 import pickletools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 from ml_collections import ConfigDict
@@ -123,10 +123,22 @@ def _for_matching(checkpoint: Path, state_dict: Tensors) -> Converted:
 def _pickled_benchmark(path: Path) -> str:
     """Scans the pickle's strings, since loading it would run whatever it holds."""
     try:
-        texts = [arg for _, arg, _ in pickletools.genops(path.read_bytes()) if isinstance(arg, str)]
+        return dict(itertools.pairwise(_strings(path.read_bytes()))).get("benchmark", "")
     except (OSError, ValueError):
         return ""
-    return dict(itertools.pairwise(texts)).get("benchmark", "")
+
+
+def _strings(pickled: bytes) -> Iterator[str]:
+    """A string that recurs is only a reference to the pickle's memo."""
+    memo: dict[Any, Any] = {}
+    value = None
+    for code, argument, _ in pickletools.genops(pickled):
+        if code.name == "MEMOIZE" or code.name.endswith("PUT"):
+            memo[len(memo) if argument is None else argument] = value
+        elif code.name != "FRAME":
+            value = memo.get(argument) if code.name.endswith("GET") else argument
+            if isinstance(value, str):
+                yield value
 
 
 def find_origin(path: Path, backbone: str, appearance: tuple[int, ...]) -> Origin:

@@ -319,6 +319,13 @@ def test_a_converted_checkpoint_gives_the_golden_logits(tmp_path, case, name):
     assert error < 2e-5
 
 
+@pytest.mark.parametrize("protocol", [0, 3, 4])
+def test_the_benchmark_is_found_where_the_run_is_named_after_it(tmp_path, protocol):
+    arguments = argparse.Namespace(name_exp="spair", seed=1, benchmark="spair", thres="auto")
+    (tmp_path / "args.pkl").write_bytes(pickle.dumps(arguments, protocol))
+    assert convert._pickled_benchmark(tmp_path / "args.pkl") == "spair"
+
+
 @pytest.mark.parametrize(
     ("benchmark", "name", "classes"), [("pfpascal", "pf_pascal", 20), (None, "spair", 0)]
 )
