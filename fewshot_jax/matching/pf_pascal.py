@@ -34,10 +34,11 @@ def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
 
 def read_list(path: Path, root: Path) -> list[Pair]:
     """Keypoints come from the MATLAB files, as in the released code, even if the list has some."""
-    lines = tables.read(path, lambda cells: {*_COLUMNS} <= {*map(tables.heading, cells)})
+    needed = {*map(tables.heading, _COLUMNS)}
+    lines = tables.read(path, lambda cells: needed <= {*map(tables.heading, cells)})
     require(lines, f"{path} has no header that names {', '.join(_COLUMNS)}. Add it.")
-    header = [*map(tables.heading, lines[0].cells)]
-    columns = [header.index(name) for name in (*_COLUMNS, "flip") if name in header]
+    flips = "flip" in map(tables.heading, lines[0].cells)
+    columns = tables.columns(lines[0], (*_COLUMNS, "flip") if flips else _COLUMNS)
     return [_pair(root, line.where, *map(line.cell, columns)) for line in lines[1:]]
 
 

@@ -15,6 +15,8 @@ from fewshot_jax.reading import tables
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|nan", re.IGNORECASE)
 _OUTLINES = ("polygon", "rectangle", "circle", "line", "linestrip", "mask")  # Of labelme.
+_NAMES = ("name", "label", "id")  # Of a column, in order of preference.
+_SUMMARIES = ("total", "totals", "subtotal", "grandtotal", "sum", "mean", "average", "median")
 _MARGIN = 1  # In pixels: MATLAB counts from 1.
 
 
@@ -60,7 +62,7 @@ def read_matlab(
         try:
             saved = scipy.io.loadmat(file)
             points = np.array(saved["kps"] if "kps" in saved else saved["pts_coord"].T, float)
-            box = np.array(saved["bbox"][0], float).reshape(2, 2) if "bbox" in saved else None
+            box = np.array(saved["bbox"].flat[:4], float).reshape(2, 2) if "bbox" in saved else None
             return points.reshape(len(points), 2), box
         except Exception:  # SciPy has no one error for a damaged file.
             raise InputError(
@@ -97,18 +99,15 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
 def _from_table(path: Path) -> list[tuple[str, Any]]:
     lines = tables.read(path, lambda cells: {"x", "y"} <= {*map(tables.heading, cells)}, ",;\t ")
     if lines:
-        cells = lines.pop(0).cells
+        where, cells = lines.pop(0)
         # NumPy writes its header as a comment, whose # heads no column.
         comment = cells[0] == "#" and all(len(line.cells) < len(cells) for line in lines)
-        header = [*map(tables.heading, cells[comment:])]
-        name = next((header.index(h) for h in ("name", "label", "id") if h in header), None)
-        x, y, columns = header.index("x"), header.index("y"), len(header)
-        # A decimal comma in a table of commas would otherwise shift the columns in silence.
+        header = tables.Line(where, [*map(tables.heading, cells[comment:])])
+        name = next((header.cells.index(h) for h in _NAMES if h in header.cells), None)
+        x, y = tables.columns(header, ("x", "y"))
         for line in lines:
-            require(
-                len(line.cells) <= columns,
-                f"{line.where} has more cells than the header. Name every column.",
-            )
+            tables.check_width(line, header)
+            _refuse_summary(line, name)
     else:
         lines, name, x, y = _without_header(path), None, 0, 1
     pairs = [line._replace(cells=[line.cell(x), line.cell(y)]) for line in lines]
@@ -118,6 +117,15 @@ def _from_table(path: Path) -> list[tuple[str, Any]]:
         (line.cell(name), (np.nan, np.nan) if skip else next(points))
         for line, skip in zip(lines, hidden, strict=True)
     ]
+
+
+def _refuse_summary(line: tables.Line, name: int | None) -> None:
+    for label in (line.cell(0), line.cell(name)):
+        require(
+            tables.heading(label).rstrip(":") not in _SUMMARIES,
+            f"{line.where} is named {label!r}, like a summary of the others. Delete it, or rename "
+            "it if it is a point.",
+        )
 
 
 def _without_header(path: Path) -> list[tables.Line]:

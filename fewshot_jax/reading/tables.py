@@ -42,8 +42,25 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def heading(cell: str) -> str:
-    """Is the same for Source Image and source_image, and after the # that NumPy puts first."""
-    return "_".join(cell.lstrip("#").casefold().split())
+    """Is the same for Image A, image_a and imageA, and after the # that NumPy puts first."""
+    return re.sub(r"[\s_]", "", cell.lstrip("#").casefold())
+
+
+def columns(header: Line, names: Sequence[str]) -> list[int]:
+    """Returns the place of each of these headings, which the header must have once."""
+    found = [*map(heading, header.cells)]
+    for name in names:
+        count = found.count(heading(name))
+        require(count == 1, f"{header.where} has {count} columns named {name}. It needs one.")
+    return [found.index(heading(name)) for name in names]
+
+
+def check_width(line: Line, header: Line) -> None:
+    """A decimal comma in a table of commas would otherwise shift the columns in silence."""
+    require(
+        len(line.cells) <= len(header.cells),
+        f"{line.where} has more cells than the header. Name every column.",
+    )
 
 
 def numbers(lines: Sequence[Line]) -> list[list[float]]:

@@ -46,7 +46,8 @@ def test_each_form_gives_the_same_points(tmp_path, name, text, names):
 @pytest.mark.parametrize("key", ["kps", "pts_coord"])
 def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
     points = np.array([POINTS[0], [np.nan, np.nan], POINTS[1]])
-    scipy.io.savemat(tmp_path / "a.mat", {key: points if key == "kps" else points.T})
+    box = {"bbox": [[1], [2], [3], [4]]}  # A column will do.
+    scipy.io.savemat(tmp_path / "a.mat", {key: points if key == "kps" else points.T, **box})
     found = read_keypoints(tmp_path / "a.mat", 2000, 100)
     assert (found.names, found.xy.tolist()) == (["1", "3"], POINTS)
 
@@ -59,6 +60,9 @@ def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
         ("a.csv", "#N/A,20\n30,40\n", "Line 1 .* not a point"),
         ("a.csv", "10,20\n30,40,1\n", "Line 2 .* not a point"),
         ("a.csv", "x,y\n10,5,20,5\n", "Line 2 .* more cells"),
+        ("a.csv", "coords,x,y,x,y\na.png,10,20,30,40\n", "Line 1 .* 2 columns named x"),
+        ("a.csv", "name,x,y\neye,10,20\near,5,5\nTotal:,15,25\n", "Line 4 .* like a summary"),
+        ("a.csv", " ,Label,X,Y\n1,,10,20\n2,Mean,10,20\n", "Line 3 .* like a summary"),
         ("a.csv", "x;y\n1,500;20\n", "Line 2 .* '1,500'"),
         ("a.csv", "x,y\n10,\n", "Line 2 .* '' for a number"),
         ("a.csv", "20,1500\n", r"outside the picture, which is 2000 × 100:\n  1: \(20, 1500\)"),
