@@ -17,11 +17,12 @@ from fewshot_jax.matching.flow import Flow, flow_at
 from fewshot_jax.matching.task import predict_flow
 from fewshot_jax.matching.views import squash_picture
 from fewshot_jax.reading.keypoints import read_keypoints
-from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.reading.pictures import picture_orientation, read_picture
 from fewshot_jax.terminal import Parser, local_or_bucket, local_path
 
 FORMAT_VERSION = 1
 _OUTPUTS = ("matches.json", "matches.png", "warped.png")
+_LOG = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -29,6 +30,13 @@ def main(arguments: Sequence[str]) -> None:
     out = options.out
     require(out.is_dir() or not out.exists(), f"{out} is a file. Pass a folder as --out.")
     first, second = read_picture(options.first), read_picture(options.second)
+    for path in (options.first, options.second):
+        if picture_orientation(path) != 1:  # Pillow and MATLAB, for two, leave it as it is stored.
+            _LOG.warning(
+                "%s has an EXIF orientation. Its coordinates are those of the upright picture, "
+                "not of its stored pixels.",
+                path,
+            )
     names, points = read_keypoints(options.keypoints, first.shape[1], first.shape[0])
     for path in (options.first, options.second, options.keypoints):
         require(
@@ -51,9 +59,7 @@ def main(arguments: Sequence[str]) -> None:
     files.write_json(out / "matches.json", "matches", FORMAT_VERSION, {"matches": matches})
     files.write(out / "matches.png", encode_png(drawing.lines(first, points, second, moved)))
     files.write(out / "warped.png", encode_png(drawing.warp(second, flow, first.shape)))
-    logging.getLogger(__name__).info(
-        "Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out
-    )
+    _LOG.info("Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out)
 
 
 def _flow(folder: files.Location, config: ConfigDict, source: Picture, target: Picture) -> Flow:

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import scipy.io
-from PIL import Image
+from PIL import ExifTags, Image
 
 TINY = [  # For the pf_willow_small config, or any other.
     "--config.image_size=32",
@@ -34,6 +34,13 @@ def picture(path, width, height, points=()):
         pixels[max(y - 3, 0) : y + 4, max(x - 3, 0) : x + 4] = 255
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
+
+
+def store_sideways(path):
+    """As a phone does: a viewer still shows the same picture."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
 
 
 def write(path, text):

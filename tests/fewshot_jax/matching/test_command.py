@@ -39,7 +39,9 @@ def match(*arguments):
     cli.main(["match", *given, *arguments])
 
 
-def test_points_arrive_in_the_second_pictures_own_pixels():
+def test_points_arrive_in_the_second_pictures_own_pixels(capsys):
+    folders.store_sideways(Path("from.png"))
+    folders.store_sideways(Path("to.png"))
     match("from.png", "to.png")
     assert json.loads(Path("out/matches.json").read_text())["matches"] == [
         {"name": "eye", "from": [20.5, 10], "to": [70, 60]},
@@ -51,6 +53,7 @@ def test_points_arrive_in_the_second_pictures_own_pixels():
     drawn = np.asarray(Image.open("out/matches.png"))
     assert drawn.shape == (512, 768 + 256, 3)
     assert drawn[128, 262].tolist() == [255, 25, 25]  # The first point's colour.
+    assert "from.png has an EXIF orientation" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
