@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fewshot_jax.data import layouts
 from fewshot_jax.data.division import spelling, tidy
 from fewshot_jax.data.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
 from fewshot_jax.data.layouts.tree import Tree, stem
-from fewshot_jax.data.records import Record, Source, decode_picture, encode_png, fingerprint
+from fewshot_jax.data.records import Record, Source, encode_as, fingerprint
 from fewshot_jax.errors import require
 from fewshot_jax.reading.pictures import Undecodable, picture_orientation, read_picture
 
@@ -103,7 +101,6 @@ def _fingerprint(root: Root) -> str:
 
 
 def _picture(tree: Tree, item: Item) -> tuple[bytes, Frame]:
-    """Keeps the file's own bytes, unless records would decode them to other pixels."""
     path = tree.paths[item.picture]
     if not path.is_file():
         raise Skip(NO_PICTURE)  # A broken link.
@@ -112,9 +109,8 @@ def _picture(tree: Tree, item: Item) -> tuple[bytes, Frame]:
     data = item.embedded() if item.embedded else None
     pixels = read_picture(data or path)
     encoded = data or path.read_bytes()
-    same = np.array_equal(decode_picture(encoded), pixels)
     frame = Frame((pixels.shape[0], pixels.shape[1]), picture_orientation(encoded))
-    return encoded if same else encode_png(pixels), frame
+    return encode_as(pixels, encoded), frame
 
 
 def _name(key: Any, root: Root) -> str:

@@ -83,6 +83,11 @@ def encode_png(array: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
+def encode_as(pixels: UInt8[np.ndarray, "h w 3"], encoded: bytes) -> bytes:
+    """Keeps a file's own bytes, unless records would decode them to other pixels than these."""
+    return encoded if np.array_equal(decode_picture(encoded), pixels) else encode_png(pixels)
+
+
 def _decode_mask(encoded: bytes) -> Mask:
     return np.asarray(Image.open(io.BytesIO(encoded)).convert("L")) > 0
 

@@ -91,7 +91,9 @@ def open_splits(config: ConfigDict, *names: SplitName) -> list[Pairs]:
     lists = {name: benchmark.read_pairs(config, root, name) for name in names}
     for name, pairs in lists.items():
         require(pairs, f"The {name} list of {config.data.name} has no pairs. Restore it.")
-    return [Pairs(PairRecords(config, root, pairs)) for pairs in lists.values()]
+    # Own photos are read as `fewshot match` reads them. The others' keypoints are on stored pixels.
+    as_shown = benchmark is pf_willow
+    return [Pairs(PairRecords(config, root, pairs, as_shown)) for pairs in lists.values()]
 
 
 def labels(config: ConfigDict, episodes: int, pictures: int) -> dict[str, Tree]:

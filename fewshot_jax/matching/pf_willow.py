@@ -11,14 +11,19 @@ from ml_collections import ConfigDict
 from fewshot_jax.data.division import held_out_classes
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import listing, require
-from fewshot_jax.matching.pairs import Pair, annotation, from_matlab, lists_folder
+from fewshot_jax.matching.pairs import Annotation, Pair, annotation, from_matlab, lists_folder
 from fewshot_jax.reading import tables
-from fewshot_jax.reading.pictures import SUFFIXES
+from fewshot_jax.reading.pictures import SUFFIXES, picture_shape
 
 FOLDER = "PF-WILLOW"
 LENGTH = "keypoints"
 TEST_PAIRS = 900
 _POINTS = 10  # Of each picture in the list.
+_COLUMNS = (
+    *("imageA", "imageB"),
+    *(f"{axis}{i + 1}" for axis in ("XA", "YA", "XB", "YB") for i in range(_POINTS)),
+)
+_MARGIN = 0.05  # Of a side: a part that the frame cuts off may be marked just outside it.
 
 
 def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
@@ -42,12 +47,12 @@ def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
 
 def read_list(path: Path) -> list[Pair]:
     require(path.is_file(), f"{path} does not exist. Check data.splits.")
+    lines = _in_published_order(path)
     form = f"two pictures, then {_POINTS} x and {_POINTS} y for each"
-    lines = tables.read(path, lambda cells: len(cells) > 1 and all(map(_picture, cells[:2])))
     require(lines, f"{path} has no line of {form}. Restore it.")
     for line in lines:
         require(
-            len(line.cells) == 2 + 4 * _POINTS and all(map(_picture, line.cells[:2])),
+            len(line.cells) == len(_COLUMNS) and _begins_with_pictures(line.cells),
             f"{line.where} is not {form}. Correct it.",
         )
     numbers = tables.numbers([line._replace(cells=line.cells[2:]) for line in lines])
@@ -59,6 +64,23 @@ def read_list(path: Path) -> list[Pair]:
         id_ = f"{len(pairs) + 1} {source} {target}"
         pairs.append(Pair(id_, source.partition("/")[0], source, target, annotate, [path]))
     return pairs
+
+
+def _in_published_order(path: Path) -> list[tables.Line]:
+    """Follows the header's names. A list that has none of them is taken in its own order."""
+    coordinates = {*map(tables.heading, _COLUMNS[2:])}
+    lines = tables.read(path, lambda cells: not coordinates.isdisjoint(map(tables.heading, cells)))
+    if not lines:
+        return tables.read(path, _begins_with_pictures)
+    header, *rows = lines
+    columns = tables.columns(header, _COLUMNS)
+    for row in rows:
+        tables.check_width(row, header)
+    return [row._replace(cells=[*map(row.cell, columns)]) for row in rows]
+
+
+def _begins_with_pictures(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(map(_picture, cells[:2]))
 
 
 def _picture(cell: str) -> str:
@@ -91,6 +113,18 @@ def _ordered_pairs(root: Path, warn: bool) -> list[Pair]:
 
 def _pair(source: Path, target: Path) -> Pair:
     name, paths = source.parent.name, [path.with_suffix(".mat") for path in (source, target)]
-    annotate = functools.partial(from_matlab, *paths)
+    annotate = functools.partial(_annotate, source, target)
     first, second = f"{name}/{source.name}", f"{name}/{target.name}"
-    return Pair(f"{first} {second}", name, first, second, annotate, paths)
+    return Pair(f"{first} {second}", name, first, second, annotate, [*paths, source, target])
+
+
+def _annotate(*pictures: Path) -> Annotation:
+    paths = [picture.with_suffix(".mat") for picture in pictures]
+    found = from_matlab(*paths)
+    for picture, path, points in zip(pictures, paths, found.points, strict=True):
+        height, width = picture_shape(picture)
+        require(
+            (np.abs(points / (width, height) - 0.5) <= 0.5 + _MARGIN).all(),
+            f"{path} has points outside its picture, which a viewer shows as {width} × {height}",
+        )
+    return found

@@ -9,12 +9,18 @@ import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 
 from fewshot_jax.data import splits
-from fewshot_jax.data.records import ENCODED, Form, Source, decode_picture, fingerprint
+from fewshot_jax.data.records import ENCODED, Form, Source, decode_picture, encode_as, fingerprint
 from fewshot_jax.errors import require
 from fewshot_jax.matching.pairs import Annotation, Pair
 from fewshot_jax.matching.views import View
+from fewshot_jax.reading.pictures import read_picture
 
 MAX_POINTS = 256  # Every pair is padded to this, so that one program serves all.
+
+
+def _read(path: Path, as_shown: bool) -> bytes:
+    encoded = path.read_bytes()
+    return encode_as(read_picture(path), encoded) if as_shown else encoded
 
 
 def _encode_picture(encoded: bytes) -> dict[str, Any]:
@@ -43,13 +49,15 @@ _PAIRS = Form(
 class PairRecords:
     """Random access to pairs, by their place in the list. They are prepared on first use."""
 
-    def __init__(self, config: ConfigDict, root: Path, pairs: Sequence[Pair]) -> None:
+    def __init__(
+        self, config: ConfigDict, root: Path, pairs: Sequence[Pair], as_shown: bool
+    ) -> None:
         self.pairs, name = pairs, config.data.name
         paths = {path: root / path for pair in pairs for path in (pair.source, pair.target)}
         pictures = Source(
             name,
             sorted(paths),
-            lambda id_: paths[id_].read_bytes(),
+            lambda id_: _read(paths[id_], as_shown),
             fingerprint(sorted(paths.values())),
             lambda id_: [paths[id_]],
             form=_PICTURES,

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from fewshot_jax.config import resolve
 from fewshot_jax.data import loader
@@ -84,6 +85,29 @@ def test_pf_willows_list_gives_ten_x_then_ten_y(tmp_path, separator, point):
     assert pair.annotate().points[:, 1].tolist() == [[1.5, 11.5], [21.5, 31.5]]
 
 
+WILLOW = ["imageA", "imageB", *(f"{a}{i}" for a in ("XA", "YA", "XB", "YB") for i in range(1, 11))]
+
+
+@pytest.mark.parametrize("order", [range(42), [42, *range(41, -1, -1)], [0, 1, *range(42, 1, -1)]])
+def test_pf_willows_columns_are_found_by_name(tmp_path, order):
+    rows = ["Image A", *WILLOW[1:], "note"], ["cat/a.png", "cat/b.png", *map(str, range(40)), "7"]
+    text = "".join(",".join(row[i] for i in order) + "\n" for row in rows)
+    (pair,) = pf_willow.read_list(folders.write(tmp_path / "test_pairs.csv", text))
+    assert (pair.source, pair.target) == ("cat/a.png", "cat/b.png")
+    assert pair.annotate().points[:, 1].tolist() == [[1, 11], [21, 31]]
+
+
+def test_own_photos_are_upright_and_points_on_their_stored_pixels_are_refused(tmp_path):
+    path = folders.pf_willow(tmp_path) / "car(G)/a.png"
+    upright = np.asarray(Image.open(path))
+    folders.store_sideways(path)
+    _, test = opened("pf_willow", tmp_path, "test")
+    np.testing.assert_array_equal(test.records.read(0)[0].picture, upright)
+    folders.matlab(path.with_suffix(".mat"), pts_coord=A.T[::-1])
+    with pytest.raises(InputError, match=r"a\.mat has points outside .* 60 × 40"):
+        opened("pf_willow", tmp_path, "test")
+
+
 def test_spair_unpacked_on_windows(tmp_path):
     (path,) = folders.spair(tmp_path).glob("PairAnnotation/test/*")
     path.rename(path.with_name(path.name.replace(":", "_")))
@@ -107,6 +131,7 @@ HEADER = "source_image,target_image,class,flip\n"
         ("pf_pascal", "test_pairs.csv", f"{HEADER}a.jpg,b.jpg,8,2", "Give 0 or 1"),
         ("pf_pascal", "test_pairs.csv", f"{HEADER}a.jpg,z.jpg,8,0", "z.jpg is missing"),
         ("pf_pascal", "Annotations/cat/b.mat", "text", "b.mat is damaged"),
+        ("pf_willow", "test_pairs.csv", ",".join(WILLOW[:-1]), "Line 1 .* 0 columns named YB10"),
         ("pf_willow", "test_pairs.csv", "x/a.png,x/b.png,1,2", "Line 1 .* 10 x and 10 y"),
     ],
 )
