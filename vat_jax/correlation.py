@@ -1,7 +1,9 @@
 """The correlation volume: every query position against every support position (equation 1)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 from fewshot_jax.layers import EPSILON, resize
 
 Blocks = Sequence[Float[Array, "batch h w dim"]]
+Volume = Float[Array, "batch hq wq hs ws dim"]
 
 
 def on_grid(blocks: Blocks, grid: int, centre: bool) -> Blocks:
@@ -53,10 +56,36 @@ def unit(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
     return (x / (length + EPSILON)).astype(x.dtype)
 
 
+def products(query: Blocks, support: Blocks) -> Float[Array, "batch hq wq hs ws blocks"]:
+    pairs = zip(query, support, strict=True)
+    return jnp.stack([jnp.einsum("bijc,bklc->bijkl", q, s) for q, s in pairs], axis=-1)
+
+
 def correlate(query: Blocks, support: Blocks) -> Float[Array, "batch hq wq hs ws blocks"]:
     """Returns the positive cosine similarities, with a channel for each block of the backbone."""
-    cosines = [
-        jnp.einsum("bijc,bklc->bijkl", unit(q), unit(s))
-        for q, s in zip(query, support, strict=True)
-    ]
-    return jax.nn.relu(jnp.stack(cosines, axis=-1))
+    return jax.nn.relu(products([*map(unit, query)], [*map(unit, support)]))
+
+
+class Correlation(NamedTuple):
+    """A volume that is not formed yet, as its two factors."""
+
+    query: Blocks
+    support: Blocks
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.query[0].shape[:3], *self.support[0].shape[1:3], len(self.query)
+
+
+def formed(x: Volume | Correlation) -> Volume:
+    return correlate(*x) if isinstance(x, Correlation) else x
+
+
+def max_pool(x: Volume, query: int = 1, support: int = 1) -> Volume:
+    pattern = "b (hq i) (wq j) (hs k) (ws l) d -> b hq wq hs ws d"
+    return einops.reduce(x, pattern, "max", i=query, j=query, k=support, l=support)
+
+
+def pool_each(x: Volume, query: int, support: int) -> tuple[Volume, Volume]:
+    """Returns what the query's convolution reads, and what the support's does."""
+    return max_pool(x, support=support), max_pool(x, query=query)

@@ -1,6 +1,9 @@
 """The parts of a transformer block. Each adds its layers to the calling module."""
 
+import einops
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
@@ -17,14 +20,27 @@ def norm(x: Float[Array, "... dim"], name: str) -> Float[Array, "... dim"]:
     return nn.LayerNorm(EPSILON, dtype=x.dtype, name=name)(x)
 
 
+def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The exact one. JAX's goes through erfc, which takes twice as long on a CPU."""
+    y = x.astype(jnp.float32)
+    return (0.5 * y * (1 + jax.lax.erf(y * 0.5**0.5))).astype(x.dtype)
+
+
 def mlp(x: Float[Array, "... dim"], width: int, name: str) -> Float[Array, "... dim"]:
-    y = nn.gelu(dense(x, width, f"{name}1"), approximate=False)
-    return dense(y, x.shape[-1], f"{name}2")
+    return dense(gelu(dense(x, width, f"{name}1")), x.shape[-1], f"{name}2")
 
 
-def feed_forward(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
-    """The second half of a pre-norm block."""
-    return x + mlp(norm(x, "norm2"), 4 * x.shape[-1], "fc")
+def feed_forward(
+    x: Float[Array, "... tokens dim"], pool: int = 1
+) -> Float[Array, "... tokens/pool dim"]:
+    """The second half of a pre-norm block. It averages each run of `pool` tokens.
+
+    The last layer is linear, so it can come after that mean, where it has less to do.
+    """
+    y = gelu(dense(norm(x, "norm2"), 4 * x.shape[-1], "fc1"))
+    if pool > 1:
+        x, y = (einops.reduce(z, "... (t pool) d -> ... t d", "mean", pool=pool) for z in (x, y))
+    return x + dense(y, x.shape[-1], "fc2")
 
 
 def check_heads(heads: int, dim: int, module: nn.Module) -> None:

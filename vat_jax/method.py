@@ -184,6 +184,7 @@ def network(config: ConfigDict) -> VAT:
         aggregator=AGGREGATORS[m.aggregator],
         guidance=m.guidance,
         residual=m.residual,
+        tuned=devices.platform() == "cpu",
     )
 
 

@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Float, Key
 from fewshot_jax.backbones.features import Features
 from fewshot_jax.errors import require
 from fewshot_jax.layers import resize
-from vat_jax.aggregator import Aggregator
-from vat_jax.correlation import by_side, correlate, masked, on_grid
+from vat_jax.aggregator import Aggregator, support_mean
+from vat_jax.correlation import Correlation, by_side, correlate, formed, masked, on_grid
 from vat_jax.decoder import Decoder
 from vat_jax.positions import Positions
 from vat_jax.priors import Classifiers, Priors
@@ -46,6 +46,7 @@ class VAT(nn.Module):
     aggregator: type[Aggregator] = Swin
     guidance: bool = True
     residual: bool = True
+    tuned: bool = False  # Takes the VCM's form for a CPU.
 
     @nn.compact
     def __call__(
@@ -57,20 +58,21 @@ class VAT(nn.Module):
         classifiers: Classifiers = (),
     ) -> Float[Array, "batch grid grid 2"]:
         """Returns logits on the decoder's last grid, background first."""
+        watched = self.is_mutable_collection("intermediates")
         coarser = None
         for i, level in enumerate(self.levels):
             # 3.3: correlate the query with the support, masked if there is a mask.
             q, s = (on_grid(f[level.features], level.grid, self.centre) for f in (query, support))
-            if mask is None:
-                x = correlate(q, s)
-            elif self.background:
+            x: Volume | Correlation
+            if mask is not None and self.background:
                 x = by_side(correlate(q, s), mask)
             else:
-                x = correlate(q, masked(s, mask))
-            self.sow("intermediates", "correlation", x)
+                x = Correlation(q, s if mask is None else masked(s, mask))
+            if watched:
+                self.sow("intermediates", "correlation", formed(x))
 
             # 3.4.2: embed the volume with overlapping convolutions.
-            x = self.embedding(level.stages, self.conv4d, name=f"vcm{i}")(x)
+            x = self.embedding(level.stages, self.conv4d, self.tuned, name=f"vcm{i}")(x)
             self.sow("intermediates", "embedded", x)
 
             # 3.4.3: aggregate it with the 4D Swin transformer, guided by the coarser level.
@@ -79,14 +81,19 @@ class VAT(nn.Module):
             if self.positions:
                 x = Positions(name=f"positions{i}")(x)
             vtm = self.aggregator(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")
-            x = x + vtm(x) if self.residual else vtm(x)
+            if i == len(self.levels) - 1 and not watched:
+                # Only the finest result's mean over the support is read, and that costs less.
+                x = support_mean(x) + vtm.pooled(x) if self.residual else vtm.pooled(x)
+                coarser = None if coarser is None else support_mean(coarser)
+            else:
+                x = x + vtm(x) if self.residual else vtm(x)
             self.sow("intermediates", "aggregated", x)
             if coarser is not None and not self.guidance:
                 x = add_coarser(x, coarser)  # Or it would never reach the decoder.
             coarser = x
 
         # 3.5: pool over the support, and decode with the query's appearance.
-        x = x.mean(axis=(3, 4))
+        x = support_mean(coarser)[:, :, :, 0, 0]
         if self.priors:
             x = self.priors(x, query, classifiers)
         return self.decoder(x, query, dropout_keys).astype(jnp.float32)

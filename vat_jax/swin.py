@@ -9,8 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 from fewshot_jax.errors import require
+from fewshot_jax.protocols import Tree
 from vat_jax.aggregator import Aggregator
+from vat_jax.correlation import Volume
 from vat_jax.layers import check_heads, dense, feed_forward, norm, normal
+from vat_jax.tuned.attention import attend, attention_weights
+from vat_jax.tuned.chunks import Chunk, map_chunks
 
 
 def _patterns(axes: int) -> tuple[str, str]:
@@ -48,17 +52,19 @@ def relative_positions(window: int, axes: int) -> Int[np.ndarray, "tokens tokens
 
 def wrapped_regions(
     shape: tuple[int, ...], window: int, shift: int
-) -> Int[Array, "windows tokens"]:
+) -> Int[np.ndarray, "windows tokens"]:
     """Labels each token by the axes on which the roll carried it round to the far side."""
     wrapped = [index >= side - shift for index, side in zip(np.indices(shape), shape, strict=True)]
     labels = sum(flag << axis for axis, flag in enumerate(wrapped))
-    return partition(jnp.asarray(labels, jnp.int8)[None, ..., None], window)[0, ..., 0]
+    return partition(np.asarray(labels, np.int8)[None, ..., None], window)[0, ..., 0]
 
 
 class WindowLayer(nn.Module):
     """A pre-norm transformer layer within each window."""
 
     heads: int
+    pool: int = 1  # Averages each run of this many tokens.
+    tuned: bool = False
 
     @nn.compact
     def __call__(
@@ -66,47 +72,37 @@ class WindowLayer(nn.Module):
         x: Float[Array, "batch windows tokens dim"],
         regions: Int[Array, "windows tokens"] | None,
         bias: Float[Array, "heads tokens tokens"],
-    ) -> Float[Array, "batch windows tokens dim"]:
+    ) -> Float[Array, "batch windows tokens/pool dim"]:
         dim = x.shape[-1]
         qkv = dense(norm(x, "norm1"), 3 * dim, "qkv")
         q, k, v = einops.rearrange(qkv, "b n t (qkv h c) -> qkv b n h t c", qkv=3, h=self.heads)
-        logits = jnp.einsum("bnhic,bnhjc->bnhij", q * q.shape[-1] ** -0.5, k) + bias
-        if regions is not None:
-            logits -= 100 * (regions[:, None, :, None] != regions[:, None, None, :])
-        attention = nn.softmax(logits).astype(x.dtype)
-        if not self.is_initializing():
-            self.sow("attention", "weights", attention)
-        y = jnp.einsum("bnhij,bnhjc->bnhic", attention, v)
+        q *= q.shape[-1] ** -0.5
+        if self.tuned:
+            y = attend(q, k, v, bias, regions)
+        else:
+            attention = attention_weights(q, k, bias, regions)
+            if not self.is_initializing():
+                self.sow("attention", "weights", attention)
+            y = attention @ v
         x += dense(einops.rearrange(y, "b n h t c -> b n t (h c)"), dim, "proj")
-        return feed_forward(x)
+        return feed_forward(x, self.pool)
 
 
 def _in_chunks(
     layer: WindowLayer,
     x: Float[Array, "batch windows tokens dim"],
-    regions: Int[Array, "windows tokens"] | None,
+    regions: Int[np.ndarray, "windows tokens"] | None,
     bias: Float[Array, "heads tokens tokens"],
-    size: int,
-) -> Float[Array, "batch windows tokens dim"]:
-    """Runs `layer` on `size` windows at a time, and recomputes them in the backward pass.
+    limit: int,
+) -> Float[Array, "batch windows tokens/pool dim"]:
+    """Runs `layer` on `limit` windows at a time, so the attention weights never all exist."""
+    unbound, variables = layer.clone(tuned=True, parent=None), layer.variables
 
-    The attention weights then never exist all at once. The batch axis, which is the sharded one,
-    is left whole.
-    """
+    def step(shared: tuple[Tree, Array], windows: Array, chunk: Chunk) -> Tree:
+        own = None if regions is None else chunk.of(regions[None])[0]
+        return unbound.apply(shared[0], windows, own, shared[1])
 
-    def step(layer: WindowLayer, _: None, chunk: tuple[Array, Array | None]) -> tuple[None, Array]:
-        return None, layer(*chunk, bias)
-
-    scan = nn.scan(
-        nn.remat(step, prevent_cse=False),
-        variable_broadcast="params",
-        split_rngs={"params": False},
-        check_constancy_invariants=False,
-    )
-    x = einops.rearrange(x, "b (chunks n) t d -> chunks b n t d", n=size)
-    regions = None if regions is None else regions.reshape(len(x), size, -1)
-    _, x = scan(layer, None, (x, regions))
-    return einops.rearrange(x, "chunks b n t d -> b (chunks n) t d")
+    return map_chunks(step, limit, (variables, bias), x)
 
 
 class SwinBlock(nn.Module):
@@ -114,30 +110,38 @@ class SwinBlock(nn.Module):
     window: int
     shift: int
     chunk: int | None = None  # About how many tokens of an episode to process at a time.
+    pool: int = 0  # Averages this many of the last axes, and keeps them with a length of 1.
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch *grid dim"]) -> Float[Array, "batch *grid dim"]:
+    def __call__(self, x: Float[Array, "batch *grid dim"]) -> Float[Array, "batch *kept dim"]:
         shape, axes = x.shape[1:-1], tuple(range(1, x.ndim - 1))
         table = self.param("bias_table", normal, ((2 * self.window - 1) ** len(axes), self.heads))
         bias = table.T[:, relative_positions(self.window, len(axes))]
         regions = wrapped_regions(shape, self.window, self.shift) if self.shift else None
-        layer = WindowLayer(self.heads, name="layer")
+        layer = WindowLayer(self.heads, self.window**self.pool, name="layer")
 
         x = partition(jnp.roll(x, -self.shift, axes), self.window)
         _, windows, tokens, _ = x.shape
-        size = math.gcd(windows, max(self.chunk // tokens, 1)) if self.chunk else windows
-        if size == windows or self.is_initializing() or self.is_mutable_collection("attention"):
+        whole = self.is_initializing() or self.is_mutable_collection("attention")
+        if whole or not self.chunk or windows * tokens <= self.chunk:
             x = layer(x, regions, bias)
         else:
-            x = _in_chunks(layer, x, regions, bias, size)
-        return jnp.roll(merge(x, self.window, shape), self.shift, axes)
+            x = _in_chunks(layer, x, regions, bias, self.chunk // tokens)
+
+        kept = len(axes) - self.pool
+        across = math.prod(side // self.window for side in shape[kept:])
+        x = einops.reduce(x, "b (n across) t d -> b n t d", "mean", across=across)
+        x = jnp.roll(merge(x, self.window, shape[:kept]), self.shift, axes[:kept])
+        return jnp.expand_dims(x, axes[kept:])
 
 
 class Swin(Aggregator):
     """Blocks whose windows are shifted in turn. There is no final norm."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch *grid dim"]) -> Float[Array, "batch *grid dim"]:
+    def __call__(
+        self, x: Float[Array, "batch *grid dim"], pool: int = 0
+    ) -> Float[Array, "batch *kept dim"]:
         _, *shape, dim = x.shape
         window = min(self.window, *shape)
         shift = window // 2 if min(shape) > window else 0
@@ -149,5 +153,9 @@ class Swin(Aggregator):
         )
         check_heads(self.heads, dim, self)
         for i in range(self.depth):
-            x = SwinBlock(self.heads, window, shift * (i % 2), self.chunk, name=f"block{i}")(x)
+            sizes = (self.heads, window, shift * (i % 2), self.chunk, pool * (i == self.depth - 1))
+            x = SwinBlock(*sizes, name=f"block{i}")(x)
         return x
+
+    def pooled(self, x: Volume) -> Float[Array, "batch hq wq 1 1 dim"]:
+        return self(x, pool=2) if self.depth and self.chunk else super().pooled(x)

@@ -12,8 +12,9 @@ from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
 from fewshot_jax.layers import EPSILON, conv, fan_in_uniform
-
-Volume = Float[Array, "batch hq wq hs ws dim"]
+from vat_jax.correlation import Correlation, formed, max_pool, pool_each
+from vat_jax.correlation import Volume as Volume
+from vat_jax.tuned.vcm import tuned_vcm
 
 
 class Stage(NamedTuple):
@@ -28,11 +29,6 @@ def strides(stages: tuple[Stage, ...]) -> tuple[int, int]:
     return math.prod(s.query_stride for s in stages), math.prod(s.support_stride for s in stages)
 
 
-def max_pool(x: Volume, query: int = 1, support: int = 1) -> Volume:
-    pattern = "b (hq i) (wq j) (hs k) (ws l) d -> b hq wq hs ws d"
-    return einops.reduce(x, pattern, "max", i=query, j=query, k=support, l=support)
-
-
 def _swap(x: Volume) -> Volume:
     return einops.rearrange(x, "b hq wq hs ws d -> b hs ws hq wq d")
 
@@ -45,9 +41,8 @@ class SeparableConv4d(nn.Module):
     @nn.compact
     def __call__(self, x: Volume) -> Volume:
         channels, query_stride, support_stride, _ = self.stage
-        query = _swap(max_pool(x, support=support_stride))
-        query = _swap(conv(query, channels, 3, stride=query_stride, name="query"))
-        support = max_pool(x, query=query_stride)
+        query, support = pool_each(x, query_stride, support_stride)
+        query = _swap(conv(_swap(query), channels, 3, stride=query_stride, name="query"))
         return query + conv(support, channels, 3, stride=support_stride, name="support")
 
 
@@ -99,9 +94,13 @@ class GroupNorm(nn.Module):
 class VCM(nn.Module):
     stages: tuple[Stage, ...]
     conv4d: str = "separable"
+    tuned: bool = False
 
     @nn.compact
-    def __call__(self, x: Volume) -> Volume:
+    def __call__(self, x: Volume | Correlation) -> Volume:
+        if self.tuned and self.conv4d == "separable" and not self.is_initializing():
+            return tuned_vcm(self.variables["params"], x, self.stages)
+        x = formed(x)
         for i, stage in enumerate(self.stages):
             require(
                 x.shape[1] % stage.query_stride == x.shape[3] % stage.support_stride == 0

@@ -5,6 +5,7 @@ import flax.linen as nn
 
 from fewshot_jax.errors import require
 from fewshot_jax.layers import conv
+from vat_jax.correlation import Correlation, formed
 from vat_jax.layers import norm
 from vat_jax.vcm import VCM, Volume, strides
 
@@ -13,7 +14,8 @@ class VEM(VCM):
     """Swin's patch embedding on four axes. It ends on the grid and channels that `stages` would."""
 
     @nn.compact
-    def __call__(self, x: Volume) -> Volume:
+    def __call__(self, x: Volume | Correlation) -> Volume:
+        x = formed(x)
         query, support = strides(self.stages)
         require(
             x.shape[1] % query == x.shape[3] % support == 0,
