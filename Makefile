@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install torch libtpu demo test slow golden verify lint
+.PHONY: install torch libtpu demo test slow golden verify benchmark lint
 
 install: $(UV)
 	$(UV) sync --locked --inexact --python $(PYTHON)
@@ -32,6 +32,10 @@ golden: install
 
 verify: install
 	$(BIN)/pytest -m verify
+
+# For example: make benchmark ARGS="--only steps --rounds 5"
+benchmark: install
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
