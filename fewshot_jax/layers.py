@@ -1,6 +1,7 @@
 """Resizing, loss and convolution by PyTorch's conventions, where JAX's defaults differ."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -51,6 +52,18 @@ def fan_in_uniform(fan_in: int) -> nn.initializers.Initializer:
     return init
 
 
+def pointwise(
+    x: Float[Array, "batch h w dim"],
+    kernel: Float[Array, "1 1 dim features"],
+    strides: tuple[int, int],
+    *_: Any,
+    **__: Any,
+) -> Float[Array, "batch h2 w2 features"]:
+    """A 1×1 convolution as a matrix product, whose gradient a CPU computes much faster."""
+    x = x[:, :: strides[0], :: strides[1]]
+    return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
+
+
 def conv(
     x: Float[Array, "*batch h w dim"], features: int, size: int, *, name: str, stride: int = 1
 ) -> Float[Array, "*batch h2 w2 features"]:
@@ -64,5 +77,6 @@ def conv(
         kernel_init=init,
         bias_init=init,
         dtype=x.dtype,
+        conv_general_dilated=pointwise if size == 1 else None,
         name=name,
     )(x)

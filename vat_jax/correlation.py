@@ -76,6 +76,10 @@ class Correlation(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return *self.query[0].shape[:3], *self.support[0].shape[1:3], len(self.query)
 
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.query[0].dtype
+
 
 def formed(x: Volume | Correlation) -> Volume:
     return correlate(*x) if isinstance(x, Correlation) else x

@@ -13,7 +13,9 @@ normal = nn.initializers.normal(0.02)
 
 
 def dense(x: Float[Array, "... dim"], features: int, name: str) -> Float[Array, "... features"]:
-    return nn.Dense(features, kernel_init=normal, dtype=x.dtype, name=name)(x)
+    # On a matrix, since with more axes XLA transposes both operands of the kernel's gradient.
+    layer = nn.Dense(features, kernel_init=normal, dtype=x.dtype, name=name)
+    return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], features)
 
 
 def norm(x: Float[Array, "... dim"], name: str) -> Float[Array, "... dim"]:
@@ -39,7 +41,9 @@ def feed_forward(
     """
     y = gelu(dense(norm(x, "norm2"), 4 * x.shape[-1], "fc1"))
     if pool > 1:
-        x, y = (einops.reduce(z, "... (t pool) d -> ... t d", "mean", pool=pool) for z in (x, y))
+        # Added one by one, since a CPU would fuse a reduction with a slower erf.
+        runs = (einops.rearrange(z, "... (t pool) d -> pool ... t d", pool=pool) for z in (x, y))
+        x, y = (sum(z[1:], z[0]) / pool for z in runs)
     return x + dense(y, x.shape[-1], "fc2")
 
 

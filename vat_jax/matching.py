@@ -101,7 +101,7 @@ class MatchingMethod:
         self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]
     ) -> tuple[Float[Array, ""], tuple[Tree, Logs]]:
         """The end-point error, in cells. Targets and sources each have a pass of BatchNorm."""
-        memory.check(self.model, self.device_bytes, len(batch.valid), training=True)
+        memory.check(self.model, self.device_bytes, len(batch.valid), True, "train.batch_size")
         features = []
         for i in (1, 0):
             groups, updated = self.backbone.apply(

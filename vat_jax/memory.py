@@ -38,11 +38,11 @@ def least_bytes(model: VAT, episodes: int, training: bool) -> int:
     return copies * episodes * aggregator.quadratic_bytes(tokens)
 
 
-def check(model: VAT, available: float, batch: int, training: bool = False) -> None:
-    """`batch` counts the episodes that run at once, over all devices."""
+def check(model: VAT, available: float, batch: int, training: bool = False, key: str = "") -> None:
+    """`batch` counts the episodes that run at once, over all devices. `key` is what sets it."""
     episodes = math.ceil(batch / jax.device_count())
     needed = least_bytes(model, episodes, training)
-    key = "train.micro_batch" if training else "eval.batch_size"
+    key = key or ("train.micro_batch" if training else "eval.batch_size")
     fewer = f"lower {key}, " if needed / episodes <= available else ""
     require(
         needed <= available,

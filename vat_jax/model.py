@@ -46,7 +46,7 @@ class VAT(nn.Module):
     aggregator: type[Aggregator] = Swin
     guidance: bool = True
     residual: bool = True
-    tuned: bool = False  # Takes the VCM's form for a CPU.
+    tuned: bool = False  # Runs the VCM in its form for a CPU. `chunk` tunes the Swin blocks.
 
     @nn.compact
     def __call__(
@@ -63,16 +63,16 @@ class VAT(nn.Module):
         for i, level in enumerate(self.levels):
             # 3.3: correlate the query with the support, masked if there is a mask.
             q, s = (on_grid(f[level.features], level.grid, self.centre) for f in (query, support))
-            x: Volume | Correlation
+            cost: Volume | Correlation
             if mask is not None and self.background:
-                x = by_side(correlate(q, s), mask)
+                cost = by_side(correlate(q, s), mask)
             else:
-                x = Correlation(q, s if mask is None else masked(s, mask))
+                cost = Correlation(q, s if mask is None else masked(s, mask))
             if watched:
-                self.sow("intermediates", "correlation", formed(x))
+                self.sow("intermediates", "correlation", formed(cost))
 
             # 3.4.2: embed the volume with overlapping convolutions.
-            x = self.embedding(level.stages, self.conv4d, self.tuned, name=f"vcm{i}")(x)
+            x = self.embedding(level.stages, self.conv4d, self.tuned, name=f"vcm{i}")(cost)
             self.sow("intermediates", "embedded", x)
 
             # 3.4.3: aggregate it with the 4D Swin transformer, guided by the coarser level.
@@ -81,10 +81,9 @@ class VAT(nn.Module):
             if self.positions:
                 x = Positions(name=f"positions{i}")(x)
             vtm = self.aggregator(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")
-            if i == len(self.levels) - 1 and not watched:
-                # Only the finest result's mean over the support is read, and that costs less.
+            if i == len(self.levels) - 1 and self.guidance and not watched:
+                # Only its mean over the support is read, and that costs less than all of it.
                 x = support_mean(x) + vtm.pooled(x) if self.residual else vtm.pooled(x)
-                coarser = None if coarser is None else support_mean(coarser)
             else:
                 x = x + vtm(x) if self.residual else vtm(x)
             self.sow("intermediates", "aggregated", x)
@@ -93,7 +92,7 @@ class VAT(nn.Module):
             coarser = x
 
         # 3.5: pool over the support, and decode with the query's appearance.
-        x = support_mean(coarser)[:, :, :, 0, 0]
+        x = x.mean(axis=(3, 4))
         if self.priors:
             x = self.priors(x, query, classifiers)
         return self.decoder(x, query, dropout_keys).astype(jnp.float32)

@@ -1,6 +1,7 @@
 """Shifted-window transformer blocks on any number of axes: four in the VTM, two in the decoder."""
 
 import math
+from typing import TypeVar
 
 import einops
 import flax.linen as nn
@@ -16,6 +17,8 @@ from vat_jax.layers import check_heads, dense, feed_forward, norm, normal
 from vat_jax.tuned.attention import attend, attention_weights
 from vat_jax.tuned.chunks import Chunk, map_chunks
 
+AnyArray = TypeVar("AnyArray", Array, np.ndarray)
+
 
 def _patterns(axes: int) -> tuple[str, str]:
     """For two axes: "b (n0 w0) (n1 w1) d" and "b (n0 n1) (w0 w1) d"."""
@@ -26,8 +29,8 @@ def _patterns(axes: int) -> tuple[str, str]:
 
 
 def partition(
-    x: Shaped[Array, "batch *grid dim"], window: int
-) -> Shaped[Array, "batch windows tokens dim"]:
+    x: Shaped[AnyArray, "batch *grid dim"], window: int
+) -> Shaped[AnyArray, "batch windows tokens dim"]:
     grid, windows = _patterns(x.ndim - 2)
     return einops.rearrange(
         x, f"{grid} -> {windows}", **{f"w{i}": window for i in range(x.ndim - 2)}
@@ -124,7 +127,7 @@ class SwinBlock(nn.Module):
         _, windows, tokens, _ = x.shape
         whole = self.is_initializing() or self.is_mutable_collection("attention")
         if whole or not self.chunk or windows * tokens <= self.chunk:
-            x = layer(x, regions, bias)
+            x = layer(x, None if regions is None else jnp.asarray(regions), bias)
         else:
             x = _in_chunks(layer, x, regions, bias, self.chunk // tokens)
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Real
 
 from fewshot_jax.backbones.features import Features, standardise
-from fewshot_jax.layers import EPSILON
+from fewshot_jax.layers import EPSILON, pointwise
 from fewshot_jax.tensors import Renames
 
 Norm = Callable[..., Float[Array, "*batch h w dim"]]
@@ -36,20 +35,8 @@ def _conv(
     x: Float[Array, "*batch h w dim"], features: int, size: int, stride: int = 1, *, name: str
 ) -> Float[Array, "*batch h2 w2 features"]:
     conv = functools.partial(nn.Conv, use_bias=False, dtype=x.dtype, name=name)
-    product = _pointwise if size == 1 else None
+    product = pointwise if size == 1 else None
     return conv(features, (size, size), stride, size // 2, conv_general_dilated=product)(x)
-
-
-def _pointwise(
-    x: Float[Array, "batch h w dim"],
-    kernel: Float[Array, "1 1 dim features"],
-    strides: tuple[int, int],
-    *_: Any,
-    **__: Any,
-) -> Float[Array, "batch h2 w2 features"]:
-    """A 1×1 convolution as a matrix product, whose gradient a CPU computes much faster."""
-    x = x[:, :: strides[0], :: strides[1]]
-    return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
 def _shortcut(

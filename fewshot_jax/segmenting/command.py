@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fewshot_jax import devices, model_folder
+from fewshot_jax import devices, methods, model_folder
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading.masks import Key
 from fewshot_jax.segmenting import outputs, queries, supports
@@ -30,8 +30,11 @@ def main(arguments: Sequence[str]) -> None:
     queries.check_apart([*pictures, *masks, *paths], outputs.folders(out))
 
     folder = locate(options.model)
-    size = model_folder.read_card(folder).config.image_size
-    read = supports.read(options.support, size, options.mask_kind, names, "--mask-kind")
+    config = model_folder.read_card(folder).config
+    methods.check_task(config, "segmentation", folder)
+    read = supports.read(
+        options.support, config.image_size, options.mask_kind, names, "--mask-kind"
+    )
     writer = outputs.Writer(out, read.legend, options.probabilities, options.coco)
     for (id_, name), shown in zip(read.legend.classes[1:], read.shown, strict=True):
         _LOG.info("Label %d is %s, in %d of the supports.", id_, printable(name), shown.sum())

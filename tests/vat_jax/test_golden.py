@@ -1,5 +1,6 @@
 """Full-size VAT against the outputs of the authors' code. See tests/reference/README.md."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import pytest
 
 from fewshot_jax import backbones, tensors
 from fewshot_jax.config import resolve
-from fewshot_jax.layers import resize
+from fewshot_jax.layers import cross_entropy, resize
 from fewshot_jax.protocols import Batch
 from fewshot_jax.training import step
+from tests import tiny
 from tests.reference import recipe
 from vat_jax import method as vat
 from vat_jax import released
@@ -68,24 +70,47 @@ def stages(method, variables, batch):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_every_stage_and_the_loss(case):
+def test_every_stage_of_the_plain_path(case):
     method, variables, batch, golden = setup(case)
+    method = dataclasses.replace(method, model=tiny.plain(method.model))
     outputs, head = jax.jit(functools.partial(stages, method))(variables, batch)
-    loss, _ = jax.jit(method.loss)(*variables, batch, jax.random.split(jax.random.key(0), 1))
+    loss = cross_entropy(head, batch.masks[0, 1]).mean()
+    check(case, outputs, {"head": head, "loss": loss}, golden)
 
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_stage_and_the_loss_of_the_tuned_path(case):
+    """Asking for the stages forms two volumes that it otherwise skips. The logits go without."""
+    method, variables, batch, golden = setup(case)
+    outputs, _ = jax.jit(functools.partial(stages, method))(variables, batch)
+    head = jax.jit(functools.partial(predict, method))(variables, batch)
+    outputs["logits"] = resize(head, batch.masks.shape[2:])
+    loss = cross_entropy(head, batch.masks[0, 1]).mean()
+    check(case, outputs, {"head": head, "loss": loss}, golden)
+
+
+def check(case, sampled, whole, golden):
     errors = {
-        name: error(recipe.sample(np.asarray(x)), golden[name]) for name, x in outputs.items()
+        name: error(recipe.sample(np.asarray(x)), golden[name]) for name, x in sampled.items()
     }
-    errors |= {"head": error(head, golden["head"]), "loss": error(loss, golden["loss"])}
+    errors |= {name: error(x, golden[name]) for name, x in whole.items()}
     print(f"{case}: largest error {max(errors.values()):.1e}")
     assert {*errors} == {*golden} - {"gradient_names", "gradient_norms", "adamw_losses"}
     assert {name: e for name, e in errors.items() if not e < 2e-5} == {}
 
 
+def predict(method, variables, batch):
+    support, query = (method.encode(variables, batch.pictures[:, i : i + 1]) for i in range(2))
+    supports = method.condition(variables, support, batch.masks[:, :1], batch.valid[:, :1])
+    return method.predict(variables, supports, query)[0, 0, 0]
+
+
 def test_gradient_norms():
     method, variables, batch, golden = setup("pascal_resnet50")
     keys = jax.random.split(jax.random.key(0), 1)
-    gradients, _ = jax.jit(jax.grad(method.loss, has_aux=True))(*variables, batch, keys)
+    gradient = jax.jit(jax.value_and_grad(method.loss, has_aux=True))
+    (loss, _), gradients = gradient(*variables, batch, keys)
+    assert error(loss, golden["loss"]) < 2e-5
 
     # A state dict that holds each tensor's golden norm everywhere carries it to our names.
     norms = dict(zip(golden["gradient_names"], golden["gradient_norms"], strict=True))

@@ -15,6 +15,8 @@ from jaxtyping import Array, Int, Shaped
 
 from fewshot_jax.protocols import Tree
 
+_LONG = 16  # Unrolling a shorter loop would save less than it costs to compile.
+
 
 @dataclasses.dataclass(frozen=True)
 class Chunk:
@@ -67,7 +69,9 @@ def sweep(
     parts, terms = jax.eval_shape(traced, starts[0])
     empty = jax.tree.map(lambda x: _empty((x.shape[0], count, *x.shape[2:]), x.dtype, after), parts)
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape), terms)
-    return jax.lax.scan(advance, (empty, zeros), starts, unroll=unroll)[0]
+    return jax.lax.scan(
+        advance, (empty, zeros), starts, unroll=unroll if len(starts) >= _LONG else 1
+    )[0]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))

@@ -27,7 +27,7 @@ def stream(x: Correlation, query: int, support: int) -> tuple[Volume, Volume]:
     )
     units = [unit(f) for f in x.query]
     tiles = [einops.rearrange(f, "b (i h) (j w) d -> (i j) b h w d", h=h, w=w) for f in x.support]
-    shown = sum(jnp.abs(f).max((1, 2, 3, 4)) for f in tiles) != 0
+    shown = jnp.stack([jnp.abs(f).sum((1, 2, 3, 4)) != 0 for f in tiles]).any(0)
     order = jnp.argsort(~shown)
 
     def add_tile(n: Int[Array, ""], both: tuple[Volume, Volume]) -> tuple[Volume, Volume]:

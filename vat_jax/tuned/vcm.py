@@ -1,94 +1,107 @@
-"""The VCM for a CPU, where the passes over a volume would cost more than its convolution."""
+"""The VCM for a CPU, where writing out a volume costs about as much as convolving it.
+
+Only the convolutions' results are kept. Norm, ReLU and pooling happen as the next one reads them.
+"""
 
 import functools
-import math
 from collections.abc import Sequence
 
 import einops
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax.typing import DTypeLike
 
-from fewshot_jax.layers import EPSILON
 from fewshot_jax.protocols import Tree
-from vat_jax.correlation import Correlation, Volume, max_pool, pool_each
-from vat_jax.tuned.chunks import Chunk, map_chunks, sweep
-from vat_jax.tuned.conv4d import Weights, conv4d
+from vat_jax.correlation import Correlation, Volume, formed, max_pool, pool_each
+from vat_jax.tuned.chunks import Chunk, sweep
+from vat_jax.tuned.conv4d import Conv4d, Flat, Plane, Weights
+from vat_jax.tuned.norm import Norm, group_norm
 from vat_jax.tuned.streaming import stream
-
-Channels = Float[Array, "batch 1 1 1 dim"]
-Planes = Float[Array, "batch query hs ws dim"]
-
-_ELEMENTS = 2**18  # In a chunk of an episode's volume.
 
 
 def tuned_vcm(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[int]]) -> Volume:
-    """Equals `VCM`, with its parameters. Each norm and ReLU is one pass with the next pooling."""
-    strides = [stage[1:3] for stage in stages]
-    both = stream(x, *strides[0]) if isinstance(x, Correlation) else pool_each(x, *strides[0])
-    for i, (query, support) in enumerate([*strides[1:], (1, 1)]):
-        y = conv4d(*both, _weights(params[f"conv{i}"], both[0].dtype))
-        planes = einops.rearrange(y, "b hq wq hs ws d -> b (hq wq) hs ws d")
-        affine = _group_norm(params[f"norm{i}"], planes, groups=stages[i][3])
-        step = functools.partial(_activate, support)
-        parts = map_chunks(step, _limit(planes), affine, planes)
-        volumes = [part.reshape(*y.shape[:3], *part.shape[2:]) for part in parts]
-        both = volumes[-1], max_pool(volumes[0], query=query)
-    return both[0]
+    """Equals `VCM` with the separable convolution, on its parameters."""
+    _, hq, wq, hs, ws, dim = x.shape
+    norm = None
+    for i, (channels, query, support, groups) in enumerate(stages):
+        conv = Conv4d(Plane(hq, wq, query), Plane(hs, ws, support), dim)
+        weights = _weights(params[f"conv{i}"], x.dtype)
+        if norm is None or query > 1:
+            y = _convolve(conv, *map(_flat, _pool_each(x, query, support)), weights)
+        else:
+            y = _activate_and_convolve(conv, norm, y, weights)
+        norm = group_norm(params[f"norm{i}"], y, groups)
+        hq, wq, hs, ws, dim = hq // query, wq // query, hs // support, ws // support, channels
+        x = norm.activate(y).reshape(-1, hq, wq, hs, ws, dim)  # Compiled only where it is read.
+    return formed(x)
 
 
-def _weights(conv: Tree, dtype: jnp.dtype) -> Weights:
+def _pool_each(x: Volume | Correlation, *strides: int) -> tuple[Volume, Volume]:
+    return stream(x, *strides) if isinstance(x, Correlation) else pool_each(x, *strides)
+
+
+def _flat(x: Volume) -> Flat:
+    return einops.rearrange(x, "b hq wq hs ws d -> b (hq wq) (hs ws) d")
+
+
+def _weights(conv: Tree, dtype: DTypeLike) -> Weights:
     query, support = conv["query"], conv["support"]
     kernels = (einops.rearrange(c["kernel"], "i j d c -> (i j d) c") for c in (query, support))
     return Weights(*(w.astype(dtype) for w in (*kernels, query["bias"] + support["bias"])))
 
 
-def _limit(x: Planes) -> int:
-    return _ELEMENTS // math.prod(x.shape[2:])
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _convolve(conv: Conv4d, for_query: Flat, for_support: Flat, weights: Weights) -> Flat:
+    return conv(for_query, lambda chunk: chunk.of(for_support), weights)
 
 
-def _activate(stride: int, affine: Sequence[Channels], x: Planes, _: Chunk) -> tuple[Planes, ...]:
-    """Returns the activations, and with a stride their maxima too."""
-    mean, scale, bias = affine
-    y = jax.nn.relu((x - mean) * scale + bias).astype(x.dtype)
-    return (y,) if stride == 1 else (y, max_pool(y[:, None], support=stride)[:, 0])
+def _convolve_backward(conv: Conv4d, inputs: Tree, dy: Flat) -> tuple[Flat, Flat, Weights]:
+    """XLA drops the first two loops where the backbone is frozen."""
+    for_query, for_support, weights = inputs
+
+    def step(chunk: Chunk) -> tuple[Flat, Tree]:
+        return conv.support_gradient(weights, chunk.of(dy)), ()
+
+    return (
+        conv.query_gradient(weights, dy),
+        sweep(step, dy.shape[1], conv.limit, dy)[0],
+        conv.weights_gradient(for_query, lambda chunk: chunk.of(for_support), dy),
+    )
 
 
-def _group_norm(norm: Tree, x: Planes, groups: int) -> tuple[Channels, Channels, Channels]:
-    """Returns what the norm subtracts from each channel, multiplies it by, and adds."""
-
-    def group_mean(y: Channels) -> Channels:
-        means = einops.reduce(y, "... (g c) -> ... g", "mean", g=groups)
-        return jnp.repeat(means, y.shape[-1] // groups, axis=-1)
-
-    means, variances = _moments(x)
-    mean = group_mean(means)
-    variance = group_mean(variances + (means - mean) ** 2)
-    return mean, norm["scale"] * jax.lax.rsqrt(variance + EPSILON), norm["bias"]
+_convolve.defvjp(lambda conv, *inputs: (_convolve(conv, *inputs), inputs), _convolve_backward)
 
 
-@jax.custom_vjp
-def _moments(x: Planes) -> tuple[Channels, Channels]:
-    """Returns each channel's mean and variance, from those of its planes."""
-
-    def step(chunk: Chunk) -> tuple[Tree, Tree]:
-        y = einops.rearrange(chunk.of(x).astype(jnp.float32), "b q hs ws d -> b q (hs ws) d")
-        return (y.mean(2), y.var(2)), ()
-
-    (means, variances), _ = sweep(step, x.shape[1], _limit(x), x)
-    return means.mean(1)[:, None, None, None], (variances.mean(1) + means.var(1))[
-        :, None, None, None
-    ]
+def _read(plane: Plane, norm: Norm, x: Flat) -> tuple[Flat, Flat]:
+    """`pool_each` of the activations, for a query stride of 1."""
+    y = norm.activate(x)
+    volume = einops.rearrange(y, "b q (hs ws) d -> b 1 q hs ws d", hs=plane.height)
+    return _flat(max_pool(volume, support=plane.stride)), y
 
 
-def _forward(x: Planes) -> tuple[tuple[Channels, Channels], tuple[Planes, Channels]]:
-    mean, variance = _moments(x)
-    return (mean, variance), (x, mean)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _activate_and_convolve(conv: Conv4d, norm: Norm, x: Flat, weights: Weights) -> Flat:
+    return _forward(conv, norm, x, weights)[0]
 
 
-def _backward(kept: tuple[Planes, Channels], d: tuple[Channels, Channels]) -> tuple[Planes]:
-    (x, mean), (dmean, dvariance) = kept, d
-    return (((dmean + 2 * dvariance * (x - mean)) / math.prod(x.shape[1:-1])).astype(x.dtype),)
+def _forward(conv: Conv4d, norm: Norm, x: Flat, weights: Weights) -> tuple[Flat, Tree]:
+    def step(chunk: Chunk) -> tuple[Flat, Tree]:
+        return _read(conv.support, norm, chunk.of(x))[0], ()
+
+    for_query, _ = sweep(step, x.shape[1], conv.limit, x)
+    y = conv(for_query, lambda chunk: norm.activate(chunk.of(x)), weights)
+    return y, (norm, x, weights, for_query)
 
 
-_moments.defvjp(_forward, _backward)
+def _backward(conv: Conv4d, kept: Tree, dy: Flat) -> tuple[Norm, Flat, Weights]:
+    norm, x, weights, for_query = kept
+    of_query = conv.query_gradient(weights, dy)
+
+    def step(chunk: Chunk) -> tuple[Flat, Norm]:
+        _, vjp = jax.vjp(functools.partial(_read, conv.support), norm, chunk.of(x))
+        return vjp((chunk.of(of_query), conv.support_gradient(weights, chunk.of(dy))))[::-1]
+
+    dx, dnorm = sweep(step, x.shape[1], conv.limit, of_query)
+    return dnorm, dx, conv.weights_gradient(for_query, lambda c: norm.activate(c.of(x)), dy)
+
+
+_activate_and_convolve.defvjp(_forward, _backward)

@@ -1,0 +1,141 @@
+"""Each tuned piece against its plain form, in values and gradients."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from scipy.special import erf
+
+from fewshot_jax import devices, methods
+from fewshot_jax.config import resolve
+from tests import tiny
+from vat_jax import layers, swin, vcm
+from vat_jax.correlation import Correlation, formed, pool_each
+from vat_jax.tuned import chunks, conv4d, norm, streaming
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes small volumes take many chunks and tiles, in unrolled loops."""
+    monkeypatch.setattr(conv4d, "_ROWS", 24)
+    monkeypatch.setattr(norm, "_ELEMENTS", 100)
+    monkeypatch.setattr(streaming, "_TILE", (2, 4))
+    monkeypatch.setattr(chunks, "_LONG", 3)
+
+
+def normal(*shapes):
+    return tiny.random_like([jax.ShapeDtypeStruct(shape, "f4") for shape in shapes], 1.0)
+
+
+def weights_for(module, x):
+    return tiny.random_like(jax.eval_shape(module.init, jax.random.key(0), x))
+
+
+def assert_same(tuned, plain, *inputs, tolerance=2e-5):
+    """Compares the results, and each input's gradient under a random cotangent."""
+    cotangent = tiny.random_like(jax.eval_shape(plain, *inputs), seed=1)
+
+    def both(function):
+        y, vjp = jax.vjp(function, *inputs)
+        return y, *vjp(cotangent)
+
+    with jax.default_matmul_precision("highest"):
+        ours, expected = (jax.jit(both, static_argnums=0)(f) for f in (tuned, plain))
+    for a, b in zip(ours, expected, strict=True):
+        assert tiny.distance(a, b) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("shape", "stages"),
+    [
+        ((4, 6, 8, 4), ((4, 2, 2, 2), (6, 1, 2, 3))),
+        ((6, 2, 3, 9), ((2, 1, 3, 1), (4, 1, 1, 2), (2, 2, 1, 2))),
+    ],
+)
+def test_the_vcm_on_a_volume(small_chunks, shape, stages):
+    plain = vcm.VCM(tuple(vcm.Stage(*stage) for stage in stages))
+    (x,) = normal((2, *shape, 3))
+    assert_same(plain.clone(tuned=True).apply, plain.apply, weights_for(plain, x), x)
+
+
+def test_the_vcm_on_masked_features_whose_maxima_tie(small_chunks):
+    plain = vcm.VCM((vcm.Stage(4, 2, 2, 2), vcm.Stage(4, 1, 2, 2)))
+    q, s = normal((2, 4, 4, 5), (2, 16, 8, 5))
+    s[0, 3:], s[1, :, :5], s[1, 6:] = 0, 0, 0
+    x = Correlation([q, -q], [s, s])
+    tuned, variables = plain.clone(tuned=True), weights_for(plain, formed(x))
+    assert_same(lambda v: tuned.apply(v, x), lambda v: plain.apply(v, x), variables)
+
+
+def test_a_backbone_that_trains_gets_its_gradient_through_the_stream():
+    q, s = normal((2, 4, 2, 5), (2, 4, 6, 5))
+    x = Correlation([q], [s])
+    assert_same(lambda x: streaming.stream(x, 2, 2), lambda x: pool_each(formed(x), 2, 2), x)
+
+
+stream = jax.jit(streaming.stream, static_argnums=(1, 2))
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 23), st.integers(0, 31)), max_size=6))
+@example([])
+def test_skipping_tiles_loses_no_position_of_any_mask(positions):
+    q, s = normal((2, 2, 2, 3), (2, 24, 32, 3))
+    mask = np.zeros((2, 24, 32, 1), "f4")
+    for position in positions:
+        mask[position] = 1
+    x = Correlation([q, -q], [s * mask, s * mask])
+    for ours, expected in zip(stream(x, 2, 2), pool_each(formed(x), 2, 2), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-6)
+
+
+def test_a_tile_that_is_not_finite_is_not_skipped():
+    q, s = np.ones((1, 2, 2, 3), "f4"), np.zeros((1, 16, 16, 3), "f4")
+    s[0, 9, 9] = np.nan
+    assert np.isnan(stream(Correlation([q], [s]), 1, 1)[0][..., 9, 9, 0]).all()
+
+
+@pytest.mark.parametrize("chunk", [48, 10**6])
+def test_swin_with_the_support_mean_inside_its_last_block(small_chunks, chunk):
+    plain, (x,) = swin.Swin(2, 2, 2), normal((2, 4, 6, 4, 4, 8))
+    assert_same(
+        lambda v, x: plain.clone(chunk=chunk).apply(v, x, method="pooled"),
+        lambda v, x: plain.apply(v, x).mean((3, 4), keepdims=True),
+        *(weights_for(plain, x), x),
+    )
+
+
+def test_the_norms_variance_survives_a_large_mean():
+    x = 1000 + normal((1, 64, 32, 2))[0]
+    found = jax.jit(norm.group_norm, static_argnums=2)({"scale": 1.0, "bias": 0.0}, x, 1)
+    np.testing.assert_allclose(found.scale, (np.float64(x).var() + 1e-5) ** -0.5, rtol=1e-4)
+
+
+def test_gelu_is_the_exact_one():
+    x = np.linspace(-8, 8, 101)
+    np.testing.assert_allclose(
+        layers.gelu(jnp.asarray(x)), x * (1 + erf(x / 2**0.5)) / 2, atol=2e-6
+    )
+
+
+@given(st.integers(1, 100), st.integers(0, 120))
+@settings(derandomize=True)
+def test_chunks_tile_their_axis_and_are_as_large_as_allowed(count, limit):
+    size = chunks.chunk_size(count, limit)
+    assert count % size == 0
+    assert size <= max(limit, 1)
+    assert all(count % n for n in range(size + 1, limit + 1))
+
+
+@pytest.mark.parametrize(("platform", "tuned"), [("cpu", True), ("gpu", False), ("tpu", False)])
+def test_the_back_end_picks_the_path(monkeypatch, platform, tuned):
+    monkeypatch.setattr(devices, "platform", lambda: platform)
+    assert methods.build(resolve(tiny.config("demo", tiny.VAT))).model.tuned == tuned
+
+
+def test_the_stream_never_holds_the_volume():
+    x = Correlation(*[[jax.ShapeDtypeStruct((1, 32, 32, 8), "f4")] * 4] * 2)
+    needed = stream.lower(x, 2, 2).compile().memory_analysis().temp_size_in_bytes
+    assert needed < 4 * np.prod(x.shape) / 3
