@@ -2,6 +2,8 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
+# The quick tests mostly compile, on one core each. Use JOBS=0 on a GPU.
+JOBS ?= 2
 
 .PHONY: install torch libtpu demo test slow golden verify benchmark lint
 
@@ -22,7 +24,7 @@ demo: install
 	$(BIN)/python -m vat_jax.main --config=configs/demo.py
 
 test: install
-	$(BIN)/pytest -m "not slow and not golden and not verify"
+	$(BIN)/pytest -n $(JOBS) --dist loadfile -m "not slow and not golden and not verify"
 
 slow: install
 	$(BIN)/pytest -m slow

@@ -86,8 +86,10 @@ def formed(x: Volume | Correlation) -> Volume:
 
 
 def max_pool(x: Volume, query: int = 1, support: int = 1) -> Volume:
-    pattern = "b (hq i) (wq j) (hs k) (ws l) d -> b hq wq hs ws d"
-    return einops.reduce(x, pattern, "max", i=query, j=query, k=support, l=support)
+    x = einops.reduce(x, "b (hq i) (wq j) ... -> b hq wq ...", "max", i=query, j=query)
+    planes = einops.rearrange(x, "b hq wq ... -> (b hq wq) ...")  # For a TPU: see vcm.py.
+    planes = einops.reduce(planes, "n (hs k) (ws l) d -> n hs ws d", "max", k=support, l=support)
+    return planes.reshape(*x.shape[:3], *planes.shape[1:])
 
 
 def pool_each(x: Volume, query: int, support: int) -> tuple[Volume, Volume]:

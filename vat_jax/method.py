@@ -165,8 +165,8 @@ def _at(index: int, tree: Tree) -> Tree:
 
 def network(config: ConfigDict) -> VAT:
     """Returns the module that the `model` keys describe."""
-    # A CPU is fastest on chunks that fit its cache; an accelerator needs larger ones to stay busy.
-    chunk = 1024 if devices.platform() == "cpu" else 16384
+    # Chunks fit a CPU's cache, or a TPU's vector memory. A GPU needs larger ones to stay busy.
+    chunk = {"cpu": 1024, "tpu": 4096}.get(devices.platform(), 16384)
     m, d = config.model, config.model.decoder
     vcms = [tuple(Stage(*stage) for stage in stages) for stages in m.vcm]
     stages = tuple(map(DecoderStage, d.features, d.grids, d.appearance, d.channels))

@@ -1,4 +1,8 @@
-"""The Volumetric Convolution Module, which embeds a correlation volume (section 3.4.2)."""
+"""The Volumetric Convolution Module, which embeds a correlation volume (section 3.4.2).
+
+Each step works with the query's axes as one. A TPU then fills its 128 lanes with that axis, where
+it would pad any other to four times its size.
+"""
 
 import itertools
 import math
@@ -29,10 +33,6 @@ def strides(stages: tuple[Stage, ...]) -> tuple[int, int]:
     return math.prod(s.query_stride for s in stages), math.prod(s.support_stride for s in stages)
 
 
-def _swap(x: Volume) -> Volume:
-    return einops.rearrange(x, "b hq wq hs ws d -> b hs ws hq wq d")
-
-
 class SeparableConv4d(nn.Module):
     """The released code's: a 3×3 convolution over the query plus one over the support."""
 
@@ -42,8 +42,13 @@ class SeparableConv4d(nn.Module):
     def __call__(self, x: Volume) -> Volume:
         channels, query_stride, support_stride, _ = self.stage
         query, support = pool_each(x, query_stride, support_stride)
-        query = _swap(conv(_swap(query), channels, 3, stride=query_stride, name="query"))
-        return query + conv(support, channels, 3, stride=support_stride, name="support")
+        shape = (*support.shape[:3], *query.shape[3:5], channels)
+        query = einops.rearrange(query, "b hq wq hs ws d -> (b hs ws) hq wq d")
+        query = conv(query, channels, 3, stride=query_stride, name="query")
+        query = einops.rearrange(query, "(b s) hq wq d -> (b hq wq) s d", b=len(x))
+        support = einops.rearrange(support, "b hq wq hs ws d -> (b hq wq) hs ws d")
+        support = conv(support, channels, 3, stride=support_stride, name="support")
+        return (query.reshape(support.shape) + support).reshape(shape)
 
 
 class FullConv4d(nn.Module):
@@ -72,23 +77,24 @@ class FullConv4d(nn.Module):
 CONVOLUTIONS = {"separable": SeparableConv4d, "full": FullConv4d}
 
 
-class GroupNorm(nn.Module):
-    """Over the whole volume. Flax's sums its millions of terms in one go, and loses two digits."""
+class NormAndRelu(nn.Module):
+    """Group norm over the whole volume. Flax's sums millions of terms at once, and loses digits."""
 
     groups: int
 
     @nn.compact
     def __call__(self, x: Volume) -> Volume:
-        def group_mean(y: Volume) -> Float[Array, "batch 1 1 1 1 dim"]:
-            channels = y.mean((3, 4), keepdims=True).mean((1, 2), keepdims=True)
-            groups = einops.reduce(channels, "... (g c) -> ... g", "mean", g=self.groups)
-            return jnp.repeat(groups, y.shape[-1] // self.groups, axis=-1)
+        def group_mean(y: Float[Array, "planes hs ws dim"]) -> Float[Array, "planes 1 1 dim"]:
+            sizes = {"q": len(y) // len(x), "c": y.shape[-1] // self.groups}
+            groups = einops.reduce(y.mean((1, 2)), "(b q) (g c) -> b g", "mean", **sizes)
+            return einops.repeat(groups, "b g -> (b q) 1 1 (g c)", **sizes)
 
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        y = x.astype(jnp.float32)
+        y = einops.rearrange(x, "b hq wq hs ws d -> (b hq wq) hs ws d").astype(jnp.float32)
         y -= group_mean(y)
-        return (y * (scale * jax.lax.rsqrt(group_mean(y**2) + EPSILON)) + bias).astype(x.dtype)
+        y = y * (scale * jax.lax.rsqrt(group_mean(y**2) + EPSILON)) + bias
+        return nn.relu(y).astype(x.dtype).reshape(x.shape)
 
 
 class VCM(nn.Module):
@@ -109,5 +115,5 @@ class VCM(nn.Module):
                 "divide the grid, and groups the channels. Change model.grids or model.vcm.",
             )
             x = CONVOLUTIONS[self.conv4d](stage, name=f"conv{i}")(x)
-            x = nn.relu(GroupNorm(stage.groups, name=f"norm{i}")(x))
+            x = NormAndRelu(stage.groups, name=f"norm{i}")(x)
         return x
