@@ -55,7 +55,7 @@ def _parser(method: str) -> Parser:
     parser.add_argument("--workdir", type=local_or_bucket, help="default: runs/CONFIG-foldF-Kshot")
     parser.add_argument("--mode", choices=("train", "eval"), default="train")
     parser.add_argument(
-        "--model", type=local_or_bucket, help="a model to fine-tune, or for eval to score"
+        "--model", type=local_or_bucket, help="a model to fine-tune or to score; or bundled"
     )
     parser.add_argument(
         "--distributed", action="store_true", help="run as one of several hosts: docs/hosts.md"

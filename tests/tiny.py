@@ -85,11 +85,6 @@ def build(config):
     return method, jax.jit(method.init)(jax.random.key(0), backbone)
 
 
-def plain(model):
-    """Returns a VAT without its tuned pieces."""
-    return model.clone(tuned=False, chunk=None, decoder=model.decoder.clone(chunk=None))
-
-
 def batch(episodes=1, shots=1, queries=1, size=32, seed=0):
     """Returns coarse random pictures, whose masks cover where they are red."""
     coarse = np.random.RandomState(seed).randint(0, 256, (episodes, shots + queries, 4, 4, 3))

@@ -97,6 +97,11 @@ class VAT(nn.Module):
             x = self.priors(x, query, classifiers)
         return self.decoder(x, query, dropout_keys).astype(jnp.float32)
 
+    @nn.nowrap
+    def plain(self) -> "VAT":
+        """Returns the model without its tuned pieces, whose gradients are written by hand."""
+        return self.clone(tuned=False, chunk=None, decoder=self.decoder.clone(chunk=None))
+
 
 def add_coarser(x: Volume, coarser: Volume) -> Volume:
     require(

@@ -12,6 +12,7 @@ import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
@@ -104,16 +105,20 @@ class VCM(nn.Module):
 
     @nn.compact
     def __call__(self, x: Volume | Correlation) -> Volume:
-        if self.tuned and self.conv4d == "separable" and not self.is_initializing():
-            return tuned_vcm(self.variables["params"], x, self.stages)
-        x = formed(x)
-        for i, stage in enumerate(self.stages):
+        grid = np.array(x.shape[1:-1])
+        for stage in self.stages:
+            steps = np.repeat([stage.query_stride, stage.support_stride], 2)
             require(
-                x.shape[1] % stage.query_stride == x.shape[3] % stage.support_stride == 0
-                and stage.channels % stage.groups == 0,
-                f"{stage} of {self.name} does not fit its {list(x.shape[1:-1])} grid: strides must "
+                not (grid % steps).any() and stage.channels % stage.groups == 0,
+                f"{stage} of {self.name} does not fit its {grid.tolist()} grid: strides must "
                 "divide the grid, and groups the channels. Change model.grids or model.vcm.",
             )
+            grid //= steps
+        if self.tuned and self.conv4d == "separable" and not self.is_initializing():
+            return tuned_vcm(self.variables["params"], x, self.stages)
+
+        x = formed(x)
+        for i, stage in enumerate(self.stages):
             x = CONVOLUTIONS[self.conv4d](stage, name=f"conv{i}")(x)
             x = NormAndRelu(stage.groups, name=f"norm{i}")(x)
         return x

@@ -39,6 +39,7 @@ class Bench:
     dtype: str
     folder: Path  # Empty at first.
     machine: dict[str, Any] = dataclasses.field(default_factory=dict)
+    first_runs: dict[str, list[FirstRun]] = dataclasses.field(default_factory=dict)
     lasting: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
     @property
@@ -69,9 +70,11 @@ class Bench:
         settings = {"checkout": str(o.authors), "device": device, "batch": o.batch}
         return self.start("theirs", o.authors_python, env, dtype=self.dtype, **settings)
 
-    @functools.cached_property
-    def cold_training(self) -> FirstRun:
-        return first_run(self.ours(), "train")
+    def cold_and_warm(self, job: str) -> list[FirstRun]:
+        """Runs `job` in two new processes, the second of which finds it compiled."""
+        if job not in self.first_runs:
+            self.first_runs[job] = [first_run(self.ours(), job) for _ in range(2)]
+        return self.first_runs[job]
 
     @functools.cached_property
     def sides(self) -> list[Worker]:

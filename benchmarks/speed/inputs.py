@@ -18,9 +18,10 @@ MASKS = ("recipe", "whole")
 def episodes(
     size: int, batch: int = 1, shots: int = 1, mask: str = "recipe"
 ) -> "tuple[UInt8[np.ndarray, 'batch n h w 3'], Bool[np.ndarray, 'batch n h w']]":
-    """Returns copies of one episode, supports first. With one shot it is the golden one."""
-    drawn = [recipe.picture(size, seed) for seed in (*range(2, 2 + shots), 1)]
-    pictures, masks = (np.stack([part] * batch) for part in zip(*drawn, strict=True))
+    """Returns episodes, supports first. With one shot, the first is the golden one."""
+    seeds = [100 * episode + seed for episode in range(batch) for seed in (*range(2, 2 + shots), 1)]
+    parts = map(np.stack, zip(*(recipe.picture(size, seed) for seed in seeds), strict=True))
+    pictures, masks = (x.reshape(batch, -1, *x.shape[1:]) for x in parts)
     masks[:, :shots] |= mask == "whole"
     return pictures, masks
 

@@ -35,7 +35,7 @@ def compared(ours: float, theirs: float | None = None) -> dict[str, str]:
 
 
 def compilation(bench: Bench) -> Table:
-    cold, warm = bench.cold_training, first_run(bench.ours(), "train")
+    cold, warm = bench.cold_and_warm("train")
     return Table(
         "From the start of the process to the end of its first training step, with an empty and "
         "then a filled compilation cache. No data set is opened.",
@@ -47,15 +47,19 @@ def memory(bench: Bench) -> Table:
     on_cpu, rows = bench.machine["platform"] == "cpu", []
     allocators = {"default": {}, "fastest": FAST_ALLOCATOR} if on_cpu else {"default": {}}
     for job, title in JOBS.items():
-        ours = (bench.cold_training if job == "train" else first_run(bench.ours(), job)).peak_bytes
-        row = {"Program": title, "Ours, GiB": f"{ours / GIB:.2f}"}
+        ours = [run.peak_bytes for run in bench.cold_and_warm(job)]
+        row = {"Program": title, "Ours, GiB": " / ".join(f"{n / GIB:.2f}" for n in ours)}
         for name, env in allocators.items() if bench.options.authors else ():
             theirs = first_run(bench.theirs(env), job).peak_bytes
             row[f"Theirs, {name} allocator, GiB"] = f"{theirs / GIB:.2f}"
-            row[f"Ours / {name}"] = f"{ours / theirs:.0%}"
+            row[f"Ours, of {name}"] = " / ".join(f"{n / theirs:.0%}" for n in ours)
         rows.append(row)
     kind = "resident" if on_cpu else "device"
-    return Table(f"Peak {kind} memory of a fresh process that compiles and runs it once.", rows)
+    return Table(
+        f"Peak {kind} memory of a new process that runs it once: ours with an empty and then a "
+        "filled compilation cache.",
+        rows,
+    )
 
 
 def steps(bench: Bench) -> Table:

@@ -61,7 +61,7 @@ class Theirs:
 
     def _infer(self, function: Any, *arguments: Any) -> torch.Tensor:
         self.model.eval()
-        with torch.no_grad(), self.autocast():
+        with torch.inference_mode(), self.autocast():
             return function(*arguments)
 
     def describe(self) -> str:

@@ -13,7 +13,6 @@ from fewshot_jax.config import resolve
 from fewshot_jax.layers import cross_entropy, resize
 from fewshot_jax.protocols import Batch
 from fewshot_jax.training import step
-from tests import tiny
 from tests.reference import recipe
 from vat_jax import method as vat
 from vat_jax import released
@@ -72,7 +71,7 @@ def stages(method, variables, batch):
 @pytest.mark.parametrize("case", CASES)
 def test_every_stage_of_the_plain_path(case):
     method, variables, batch, golden = setup(case)
-    method = dataclasses.replace(method, model=tiny.plain(method.model))
+    method = dataclasses.replace(method, model=method.model.plain())
     outputs, head = jax.jit(functools.partial(stages, method))(variables, batch)
     loss = cross_entropy(head, batch.masks[0, 1]).mean()
     check(case, outputs, {"head": head, "loss": loss}, golden)

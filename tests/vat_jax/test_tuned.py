@@ -10,6 +10,7 @@ from scipy.special import erf
 
 from fewshot_jax import devices, methods
 from fewshot_jax.config import resolve
+from fewshot_jax.errors import InputError
 from tests import tiny
 from vat_jax import layers, swin, vcm
 from vat_jax.correlation import Correlation, formed, pool_each
@@ -139,3 +140,34 @@ def test_the_stream_never_holds_the_volume():
     x = Correlation(*[[jax.ShapeDtypeStruct((1, 32, 32, 8), "f4")] * 4] * 2)
     needed = stream.lower(x, 2, 2).compile().memory_analysis().temp_size_in_bytes
     assert needed < 4 * np.prod(x.shape) / 3
+
+
+def test_the_tuned_vcm_refuses_strides_that_do_not_divide_a_later_grid():
+    module = vcm.VCM((vcm.Stage(2, 1, 2, 1),) * 2, tuned=True)
+    with pytest.raises(InputError, match=r"does not fit its \[2, 2, 2, 3\] grid"):
+        module.apply({}, np.zeros((1, 2, 2, 4, 6, 1), "f4"))
+
+
+def test_bfloat16_volumes_give_float32_gradients_near_the_exact_ones(small_chunks):
+    plain, (x,) = (
+        vcm.VCM((vcm.Stage(4, 2, 2, 2), vcm.Stage(4, 1, 2, 2))),
+        normal((2, 4, 4, 8, 8, 3)),
+    )
+    tuned = plain.clone(tuned=True)
+    assert_same(
+        lambda v: tuned.apply(v, jnp.bfloat16(x)).astype("f4"),
+        lambda v: plain.apply(v, x),
+        weights_for(plain, x),
+        tolerance=0.1,  # As for the whole model.
+    )
+
+
+def test_the_plain_model_takes_forward_mode_derivatives():
+    model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model.clone(chunk=4).plain()
+    features = {name: normal((1, 4, 4, 3)) for name in ("conv2", "conv3")}
+    variables = jax.eval_shape(model.init, jax.random.key(0), features, features)
+
+    def tangent(v):
+        return jax.jvp(lambda v: model.apply(v, features, features), (v,), (v,))[1]
+
+    assert jax.eval_shape(tangent, variables).shape == (1, 8, 8, 2)

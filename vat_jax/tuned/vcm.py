@@ -55,7 +55,7 @@ def _convolve(conv: Conv4d, for_query: Flat, for_support: Flat, weights: Weights
 
 
 def _convolve_backward(conv: Conv4d, inputs: Tree, dy: Flat) -> tuple[Flat, Flat, Weights]:
-    """XLA drops the first two loops where the backbone is frozen."""
+    """XLA drops the first two loops where the input is a frozen backbone's correlation."""
     for_query, for_support, weights = inputs
 
     def step(chunk: Chunk) -> tuple[Flat, Tree]:
