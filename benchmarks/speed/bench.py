@@ -17,6 +17,7 @@ from fewshot_jax.errors import require
 
 # With these glibc keeps what is freed, and PyTorch does not fault each tensor's pages in anew.
 FAST_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "100000000000"}
+OUR_FAST_ALLOCATOR = FAST_ALLOCATOR | {"MALLOC_ARENA_MAX": "1"}  # XLA allocates on other threads.
 
 
 class FirstRun(NamedTuple):
@@ -52,14 +53,15 @@ class Bench:
         return "highest" if self.shares_gpu and self.dtype == "float32" else "default"
 
     def start(self, name: str, python: str, env: dict[str, str], **settings: Any) -> Worker:
-        inherited = {k: v for k, v in os.environ.items() if k not in FAST_ALLOCATOR}
+        inherited = {k: v for k, v in os.environ.items() if k not in OUR_FAST_ALLOCATOR}
         cache = {"FEWSHOT_CACHE": str(self.folder), "JAX_COMPILATION_CACHE_DIR": ""}
         command = [python, "-m", f"{__package__}.{name}"]
         return Worker(name, command, inherited | cache | env, **settings)
 
-    def ours(self, **changes: Any) -> Worker:
+    def ours(self, keeps_memory: bool = False, **changes: Any) -> Worker:
         # JAX would otherwise take three quarters of the GPU before PyTorch has any.
         env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if self.shares_gpu else {}
+        env |= OUR_FAST_ALLOCATOR if keeps_memory else {}
         settings = {"config": self.options.config, "batch": self.options.batch} | changes
         return self.start(
             "ours", sys.executable, env, dtype=self.dtype, precision=self.precision, **settings

@@ -63,19 +63,25 @@ def memory(bench: Bench) -> Table:
 
 
 def steps(bench: Bench) -> Table:
-    (ours, *others), options, rows = bench.sides, bench.options, []
+    (ours, *theirs), options, rows = bench.sides, bench.options, []
     rate = ours("product_rate").value
+    cases = [(ours, mask, "default") for mask in inputs.MASKS]
+    if bench.machine["platform"] == "cpu":
+        cases.append(
+            (bench.lasting.enter_context(bench.ours(keeps_memory=True)), "recipe", "fastest")
+        )
     for job, title in JOBS.items():
-        for side in bench.sides:
+        for side in {*bench.sides, cases[-1][0]}:
             side("prepare", job)
             side("run", job)
-        runs = [ours.timer("run", job, mask) for mask in inputs.MASKS]
-        runs += [side.timer("run", job) for side in others]  # Their work ignores the mask.
+        runs = [worker.timer("run", job, mask) for worker, mask, _ in cases]
+        runs += [side.timer("run", job) for side in theirs]  # Their work ignores the mask.
         seconds = median_seconds(runs, options.rounds)
-        for mask, own in zip(inputs.MASKS, seconds, strict=False):
-            share = inputs.episodes(bench.machine["size"], mask=mask)[1][0, 0].mean()
-            pair = own, *seconds[len(inputs.MASKS) :]
-            row = {"Program": title, "Support mask": f"{mask}, {share:.0%}"} | compared(*pair)
+        for (_, mask, allocator), own in zip(cases, seconds, strict=False):
+            share = inputs.episodes(bench.machine["size"], options.batch, mask=mask)[1][:, 0].mean()
+            pair = own, *seconds[len(cases) :]
+            row = {"Program": title, "Mask": f"{share:.0%}", "Our allocator": allocator}
+            row |= compared(*pair)
             for side, each in () if options.config else zip(bench.sides, pair, strict=True):
                 used = options.batch * NOMINAL_FLOP[job] / each / rate
                 row[f"Share of the rate, {side.name}"] = f"{used:.0%}"

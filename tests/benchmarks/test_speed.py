@@ -27,7 +27,7 @@ def test_the_whole_mask_changes_only_the_support():
     pictures, masks = inputs.episodes(32, batch=2, mask="whole")
     np.testing.assert_array_equal(pictures[0, 0], recipe.picture(32, 2)[0])
     assert (masks[0, 1] != masks[1, 1]).any()  # Copies would let a batch skip more than real ones.
-    np.testing.assert_array_equal(masks[1, 1], recipe.picture(32, 1)[1])
+    np.testing.assert_array_equal(masks[0, 1], recipe.picture(32, 1)[1])
     assert masks[:, 0].all()
 
 
