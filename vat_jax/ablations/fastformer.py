@@ -15,9 +15,10 @@ from vat_jax.vcm import Volume
 
 def _pool(x: Heads, name: str) -> Float[Array, "batch 1 heads c"]:
     """Additive attention: averages the tokens, by how well each matches a learned vector."""
-    score = nn.Einsum(x.shape[2:], "bthc,hc->bth", use_bias=False, kernel_init=normal, name=name)
-    weights = nn.softmax(score(x.astype(jnp.float32)) * x.shape[-1] ** -0.5, axis=1)
-    return (weights[..., None] * x).sum(1, keepdims=True).astype(x.dtype)
+    score = nn.Einsum(x.shape[2:], "bthc,hc->bht", use_bias=False, kernel_init=normal, name=name)
+    # With the tokens last, and a product for the sum: a CPU is slow to reduce over an inner axis.
+    weights = nn.softmax(score(x.astype(jnp.float32)) * x.shape[-1] ** -0.5)
+    return jnp.einsum("bht,bthc->bhc", weights, x)[:, None].astype(x.dtype)
 
 
 def _additive_attention(heads: int, x: Tokens) -> Tokens:
