@@ -48,7 +48,7 @@ def without_network():
 
 
 def fit(*arguments, under=()):
-    if not (LIBTPU.is_dir() or find_spec("libtpu")):
+    if not ((LIBTPU / "libtpu").is_dir() or find_spec("libtpu")):
         pytest.skip("`make libtpu` installs the TPU compiler")
     # The command must choose its own platform and libtpu's settings.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("TPU_", "JAX_PLATFORMS"))}
