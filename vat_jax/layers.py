@@ -43,7 +43,7 @@ def feed_forward(
     if pool > 1:
         # Added one by one, since a CPU would fuse a reduction with a slower erf.
         runs = (einops.rearrange(z, "... (t pool) d -> pool ... t d", pool=pool) for z in (x, y))
-        x, y = ((sum(z.astype(jnp.float32)) / pool).astype(x.dtype) for z in runs)
+        x, y = (jnp.asarray(sum(z.astype(jnp.float32)) / pool, x.dtype) for z in runs)
     return x + dense(y, x.shape[-1], "fc2")
 
 

@@ -133,6 +133,7 @@ class MatchingMethod:
     def predict(
         self, variables: Variables, supports: Features, features: Features
     ) -> Float[Array, "batch queries 1 grid grid 2"]:
+        memory.check(self.model, self.device_bytes, len(jax.tree.leaves(features)[0]))
         flow = functools.partial(self._flow, variables.params, source=supports)
         return jax.vmap(flow, 1, 1)(features)[:, :, None]
 

@@ -8,6 +8,7 @@ from fewshot_jax import command, devices, methods
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from tests import tiny
+from tests.fewshot_jax.matching import folders
 from vat_jax import memory
 from vat_jax.ablations import AGGREGATORS
 
@@ -58,6 +59,18 @@ def test_a_batch_that_can_be_scored_may_be_too_large_to_train_on():
         gradient()
     with pytest.raises(InputError, match=r"run 5 episodes .* 1\.2 GiB.*lower eval\.batch_size"):
         programs(5, device_bytes=memory.GIB)[1]()
+
+
+@on_cpu
+def test_too_many_pairs_to_match_at_once_are_refused():
+    config = resolve(
+        tiny.config("pf_willow_small", folders.TINY, **TRANSFORMER, model__depths=(1,))
+    )
+    method = dataclasses.replace(methods.build(config), device_bytes=memory.GIB)
+    variables, pictures = methods.shapes(method, config), tiny.batch(5).pictures
+    features = jax.eval_shape(method.encode, variables, pictures)
+    with pytest.raises(InputError, match=r"run 5 episodes .*lower eval\.batch_size"):
+        jax.eval_shape(method.predict, variables, features, features)
 
 
 @on_cpu

@@ -1,5 +1,7 @@
 """Each tuned piece against its plain form, in values and gradients."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -163,11 +165,22 @@ def test_bfloat16_volumes_give_float32_gradients_near_the_exact_ones(small_chunk
 
 
 def test_the_plain_model_takes_forward_mode_derivatives():
-    model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model.clone(chunk=4).plain()
+    model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model.clone(chunk=4)
     features = {name: normal((1, 4, 4, 3)) for name in ("conv2", "conv3")}
     variables = jax.eval_shape(model.init, jax.random.key(0), features, features)
 
-    def tangent(v):
-        return jax.jvp(lambda v: model.apply(v, features, features), (v,), (v,))[1]
+    def lower(model):  # Tracing alone accepts a hand-written gradient.
+        apply = functools.partial(model.apply, query=features, support=features)
+        return jax.jit(lambda v: jax.jvp(apply, (v,), (v,))[1]).lower(variables)
 
-    assert jax.eval_shape(tangent, variables).shape == (1, 8, 8, 2)
+    assert lower(model.plain()).out_info.shape == (1, 8, 8, 2)
+    with pytest.raises(TypeError, match="custom_vjp"):
+        lower(model)
+
+
+def test_gradients_stay_float32_where_float64_is_enabled(small_chunks):
+    plain = vcm.VCM((vcm.Stage(4, 2, 2, 2), vcm.Stage(4, 1, 2, 2)))
+    (x,) = normal((2, 4, 4, 8, 8, 3))
+    variables = weights_for(plain, x)
+    with jax.enable_x64():
+        assert_same(plain.clone(tuned=True).apply, plain.apply, variables, x)

@@ -68,7 +68,7 @@ def sweep(
     starts = jnp.arange(0, count, size)
     parts, terms = jax.eval_shape(traced, starts[0])
     empty = jax.tree.map(lambda x: _empty((x.shape[0], count, *x.shape[2:]), x.dtype, after), parts)
-    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape), terms)
+    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), terms)
     return jax.lax.scan(
         advance, (empty, zeros), starts, unroll=unroll if len(starts) >= _LONG else 1
     )[0]
