@@ -30,7 +30,7 @@ slow: install
 	$(BIN)/pytest -m slow
 
 golden: install
-	$(BIN)/pytest -m golden
+	$(BIN)/pytest -m golden -rP
 
 verify: install
 	$(BIN)/pytest -m verify
