@@ -18,10 +18,13 @@ def get_config() -> ConfigDict:
 
     config.model.levels = ("conv4",)
     config.model.grids = (8,)
-    config.model.vcm = (((16, 1, 1, 2), (32, 1, 2, 4)),)
+    # Only the mean over the support is decoded, so a match's place must move into the channels.
+    # Strides down to 2 × 2 put it there far sooner than the position embedding learns to.
+    config.model.vcm = (((16, 1, 2, 4), (32, 1, 2, 4)),)
     config.model.depths = (2,)
+    config.model.window = 2
     config.model.decoder.features = ("conv4",)
-    config.model.decoder.grids = (16,)
+    config.model.decoder.grids = (8,)
     config.model.decoder.appearance = (0,)  # It would learn the few training classes by heart.
     config.model.decoder.channels = (0,)
     config.model.decoder.window = 4
@@ -30,8 +33,8 @@ def get_config() -> ConfigDict:
     config.data.photometric = False
     config.data.crop = 1.0
     config.optimizer.learning_rate = 2e-3
-    config.optimizer.halve_after = (1600, 2000)
-    config.train.steps = 600
+    config.optimizer.halve_after = (4800, 6000)
+    config.train.steps = 1800
     config.train.batch_size = 4
     config.train.checkpoint_every = 200
     config.train.eval_every = 0  # The only other pairs are the test's.
