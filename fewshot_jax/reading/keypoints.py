@@ -1,6 +1,8 @@
 """A picture's keypoints, from a table, a JSON file or one of the benchmarks' MATLAB files."""
 
+import itertools
 import json
+import logging
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +15,14 @@ from fewshot_jax import files
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import tables
 
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|nan", re.IGNORECASE)
-_OUTLINES = ("polygon", "rectangle", "circle", "line", "linestrip", "mask")  # Of labelme.
-_NAMES = ("name", "label", "id")  # Of a column, in order of preference.
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|nan?", re.IGNORECASE)
+_AXES = (("x", "y"), ("col", "row"), ("column", "row"))
+_NAMES = ("name", "label", "id", "keypoint")  # Of a column, in order of preference.
+_VISIBILITIES = ("visible", "visibility", "v")  # The last is COCO's.
 _SUMMARIES = ("total", "totals", "subtotal", "grandtotal", "sum", "mean", "average", "median")
 _MARGIN = 1  # In pixels: MATLAB counts from 1.
+_PADDING = (-1, -1)
+_LOG = logging.getLogger(__name__)
 
 
 class NamedPoints(NamedTuple):
@@ -34,7 +39,11 @@ def read_keypoints(path: Path, width: int, height: int) -> NamedPoints:
         found = _from_json(path, width, height)
     else:
         found = _from_table(path)
-    visible = [(n or str(i), p) for i, (n, p) in enumerate(found, 1) if not np.isnan(p).any()]
+    visible = [
+        (name or str(i), point)
+        for i, (name, point) in enumerate(found, 1)
+        if not np.isnan(point).any() and tuple(point) != _PADDING
+    ]
     require(visible, f"{path} has no visible point. Mark at least one.")
     names, xy = [name for name, _ in visible], np.array([point for _, point in visible], float)
     outside = [
@@ -48,7 +57,7 @@ def read_keypoints(path: Path, width: int, height: int) -> NamedPoints:
         "Give x and then y, in the pixels of the first picture.",
     )
     require(
-        xy.max() > 1 or not (xy % 1).any(),
+        xy.max() > 1.5 or not (xy % 1).any(),  # A share may overshoot the edge too.
         f"The points of {path} look like shares of the picture's sides. Give them in pixels.",
     )
     return NamedPoints(names, xy)
@@ -77,16 +86,16 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
         document = json.loads(text)
         if isinstance(document, dict):
             size = int(document.get("imageWidth", width)), int(document.get("imageHeight", height))
-            shapes = [
-                s for s in document["shapes"] if (s.get("shape_type") or "polygon") not in _OUTLINES
-            ]
+            shapes = [s for s in document["shapes"] if s.get("shape_type") in ("point", "points")]
             found = [(str(s.get("label") or ""), point) for s in shapes for point in s["points"]]
         else:
             size, found = (width, height), [("", point) for point in document]
         found = [(name, np.array(point, float).reshape(2)) for name, point in found]
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is damaged ({error}). Save it again.") from None
+    except (ValueError, TypeError, KeyError, AttributeError):
         raise InputError(
-            f"{path} is neither labelme's JSON nor a list of [x, y] ({error!r}). Save it again."
+            f"{path} is neither labelme's JSON nor a list of [x, y]. Give one of those, or a table."
         ) from None
     require(
         size == (width, height),
@@ -97,26 +106,48 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
 
 
 def _from_table(path: Path) -> list[tuple[str, Any]]:
-    lines = tables.read(path, lambda cells: {"x", "y"} <= {*map(tables.heading, cells)}, ",;\t ")
+    lines = tables.read(path, lambda cells: bool(_axes(cells)), ",;\t ")
     if lines:
-        where, cells = lines.pop(0)
+        header, *rows = lines
         # NumPy writes its header as a comment, whose # heads no column.
-        comment = cells[0] == "#" and all(len(line.cells) < len(cells) for line in lines)
-        header = tables.Line(where, [*map(tables.heading, cells[comment:])])
-        name = next((header.cells.index(h) for h in _NAMES if h in header.cells), None)
-        x, y = tables.columns(header, ("x", "y"))
-        for line in lines:
-            tables.check_width(line, header)
-            _refuse_summary(line, name)
+        comment = header.cells[0] == "#" and all(len(r.cells) < len(header.cells) for r in rows)
+        header = header._replace(cells=[*map(tables.heading, header.cells[comment:])])
+        name, visible = _column(header, _NAMES), _column(header, _VISIBILITIES)
+        x, y = tables.columns(header, _axes(header.cells))
+        for row in rows:
+            tables.check_width(row, header)
+            _refuse_summary(row, name)
     else:
-        lines, name, x, y = _without_header(path), None, 0, 1
-    pairs = [line._replace(cells=[line.cell(x), line.cell(y)]) for line in lines]
-    hidden = [{cell.casefold() for cell in pair.cells} <= {"", "nan"} for pair in pairs]
+        rows = lines = _without_header(path)
+        name, visible, x, y = None, None, 0, 1
+    if name is None and any(b.number > a.number + 1 for a, b in itertools.pairwise(lines)):
+        _LOG.warning(
+            "%s has empty lines among its points, and they take no number. For a hidden point to "
+            "keep its number, write nan as its x and y.",
+            path,
+        )
+    pairs = [row._replace(cells=[row.cell(x), row.cell(y)]) for row in rows]
+    hidden = [_hidden(p.cells, row.cell(visible)) for p, row in zip(pairs, rows, strict=True)]
     points = iter(tables.numbers([p for p, skip in zip(pairs, hidden, strict=True) if not skip]))
     return [
-        (line.cell(name), (np.nan, np.nan) if skip else next(points))
-        for line, skip in zip(lines, hidden, strict=True)
+        (row.cell(name), (np.nan, np.nan) if skip else next(points))
+        for row, skip in zip(rows, hidden, strict=True)
     ]
+
+
+def _axes(cells: list[str]) -> tuple[str, ...]:
+    """Returns the headings of x and y, or nothing if these cells are no header."""
+    headings = {*map(tables.heading, cells)}
+    return next((axes for axes in _AXES if headings.issuperset(axes)), ())
+
+
+def _column(header: tables.Line, headings: tuple[str, ...]) -> int | None:
+    return next((header.cells.index(h) for h in headings if h in header.cells), None)
+
+
+def _hidden(xy: list[str], visible: str) -> bool:
+    missing = {cell.casefold() for cell in xy} <= {"", "nan", "na"}
+    return missing or bool(re.fullmatch(r"0([.,]0*)?(e\+0+)?|false|no", visible, re.IGNORECASE))
 
 
 def _refuse_summary(line: tables.Line, name: int | None) -> None:
@@ -136,5 +167,10 @@ def _without_header(path: Path) -> list[tables.Line]:
         if all(len(x.cells) == 2 and all(map(_NUMBER.fullmatch, x.cells)) for x in lines[:1]):
             for line in lines:
                 require(len(line.cells) == 2, f"{line.where} is not a point. {remedy}")
+            require(
+                not lines or lines[0].cells != ["0", "1"],
+                f"{path} starts with 0 and 1, which could be a point or pandas' header. Add a "
+                "header that names the columns x and y.",
+            )
             return lines
     raise InputError(f"{lines[0].where} is not a point. {remedy}")

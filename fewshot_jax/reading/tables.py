@@ -15,8 +15,13 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # A thousand and more, or thr
 
 
 class Line(NamedTuple):
-    where: str  # For messages.
+    path: Path
+    number: int
     cells: list[str]  # Without the empty ones at the end.
+
+    @property
+    def where(self) -> str:
+        return f"Line {self.number} of {self.path}"
 
     def cell(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
@@ -93,7 +98,7 @@ def _lines(path: Path, text: str, separator: str) -> list[Line]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells and not (is_comment(cells) and len(cells) == 1):
-                lines.append(Line(f"Line {reader.line_num} of {path}", cells))
+                lines.append(Line(path, reader.line_num, cells))
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from None
     return lines

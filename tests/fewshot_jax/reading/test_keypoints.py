@@ -14,6 +14,7 @@ LABELME = {
     "shapes": [
         {"label": "eye", "shape_type": "point", "points": POINTS[:1]},
         {"label": "cat", "shape_type": "polygon", "points": [[1, 1], [5, 1], [5, 5]]},
+        {"label": "box", "shape_type": "rotation", "points": [[1, 1], [5, 1], [5, 5], [1, 5]]},
         {"label": "ear", "shape_type": "point", "points": POINTS[1:]},
     ],
 }
@@ -34,6 +35,13 @@ def read(tmp_path, name, text):
         ("a.csv", " ,Area,X,Y\n1,0,10.5,20\n2,0,,\n3,0,1500,40.25\n", "1 3"),
         ("a.csv", "name,x,y\n#1,10.5,20\n#2,1500,40.25\n", "#1 #2"),
         ("a.csv", "# y,x\n20,10.5\nnan,nan\n40.25,1500\n", "1 3"),
+        ("a.csv", '"","x","y"\n"1",10.5,20\n"2",NA,NA\n"3",1500,40.25\n', "1 3"),
+        ("a.csv", "10.5,20\n-1,-1\n1500,40.25\n", "1 3"),
+        ("a.csv", "x,y,v\n10.5,20,2\n0,0,0\n1500,40.25,1\n", "1 3"),
+        ("a.txt", "# x y v\n10.5 20 1.0e+00\n0 0 0.0e+00\n1500 40.25 0.5\n", "1 3"),
+        ("a.csv", "keypoint,x,y,Visible\na,10.5,20,TRUE\nb,5,5,FALSE\nc,1500,40.25,\n", "a c"),
+        ("a.txt", "# row col\n20 10.5\n40.25 1500\n", "1 2"),
+        ("a.csv", "row,column,x,y\n1,1,10.5,20\n1,2,1500,40.25\n", "1 2"),
         ("a.json", json.dumps(POINTS), "1 2"),
         ("a.json", json.dumps(LABELME), "eye ear"),
     ],
@@ -41,6 +49,21 @@ def read(tmp_path, name, text):
 def test_each_form_gives_the_same_points(tmp_path, name, text, names):
     found = read(tmp_path, name, text)
     assert (found.names, found.xy.tolist()) == (names.split(), POINTS)
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("x,y\n10.5,20\n,\n1500,40.25\n", True),
+        ("x,y\n,\n10.5,20\n1500,40.25\n", True),
+        ("10.5,20\n\n1500,40.25\n", True),
+        ("Title\n\nx,y\n10.5,20\n1500,40.25\n,\n", False),
+        ("id,x,y\n1,10.5,20\n,,\n2,1500,40.25\n", False),
+    ],
+)
+def test_an_empty_line_that_could_be_a_hidden_point_is_warned_of(tmp_path, caplog, text, warns):
+    assert read(tmp_path, "a.csv", text).names == ["1", "2"]
+    assert ("take no number" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("key", ["kps", "pts_coord"])
@@ -67,6 +90,9 @@ def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
         ("a.csv", "x,y\n10,\n", "Line 2 .* '' for a number"),
         ("a.csv", "20,1500\n", r"outside the picture, which is 2000 × 100:\n  1: \(20, 1500\)"),
         ("a.csv", "0.2,0.7\n", "shares of the picture"),
+        ("a.csv", "0.2,0.7\n1.002,0.4\n", "shares of the picture"),
+        ("a.csv", "0,1\n10.5,20\n", "pandas' header"),
+        ("a.json", "[[1, 2]", r"damaged \(.* line 1 column 8"),
         ("a.json", "[[1, 2, 3]]", "neither labelme's"),
         ("a.json", json.dumps(LABELME | {"imageWidth": 1600}), "a picture of 1600 × 100"),
         ("a.mat", "text", "damaged"),
