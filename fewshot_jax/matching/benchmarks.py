@@ -1,6 +1,7 @@
 """Semantic correspondence, as a run sees it: see `tasks.Kind`."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ from fewshot_jax.protocols import Examples, Keypoints, Tree
 
 BENCHMARKS = {"spair": spair, "pf_pascal": pf_pascal, "pf_willow": pf_willow}
 _SIZE = 512  # At which the paper scores.
+_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +65,18 @@ class Pairs:
         side = str(config.image_size) if size == "input" else size
         known = card.training_classes and UNKNOWN_CLASSES not in card.training_classes
         usual = "pf_pascal" if name == "pf_willow" else name
+        # The other benchmarks test on the classes that they train on, with other pairs.
+        same_pairs = name == trained_on == "pf_willow"
+        seen = ", ".join(c for c in self.classes if same_pairs and c in card.training_classes)
+        if seen:
+            _LOG.warning("The model was trained on these test classes: %s", seen)
         departures = {
             f"{episodes} pairs, not {benchmark.TEST_PAIRS}": episodes != benchmark.TEST_PAIRS,
             f"eval.length is {length}, not {benchmark.LENGTH}": length != benchmark.LENGTH,
             f"scored at size {side}, not {_SIZE}": side != str(_SIZE),
             f"the model was trained on {trained_on}, not {usual}": known and trained_on != usual,
             "what the model was trained on is unknown": not known,
+            f"the model was trained on the test classes {seen}": seen,
         }
         deviations = [text for text, applies in departures.items() if applies]
         return {

@@ -180,6 +180,19 @@ def test_the_protocol_names_each_departure_from_the_papers(tmp_path):
     ]
 
 
+def test_scoring_a_folders_training_classes_is_named(tmp_path, caplog):
+    config, test = opened("pf_willow", folders.pf_willow(tmp_path), "test")
+    card = ModelCard(config, ["car(G)", "cat"], "last", 1)
+    assert test.protocol(config, card, 900)["deviations"] == [
+        "the model was trained on pf_willow, not pf_pascal",
+        "the model was trained on the test classes car(G)",
+    ]
+    assert "trained on these test classes: car(G)" in caplog.text
+
+    config, test = opened("pf_pascal", folders.pf_pascal(tmp_path / "pascal"), "test")
+    assert test.protocol(config, ModelCard(config, test.classes, "last", 1), 299)["published"]
+
+
 def test_the_real_pair_lists(samples):
     folder = samples / "pair-lists"
     config = tiny.config("pf_pascal", [], data__splits=str(folder / "pf-pascal"))
