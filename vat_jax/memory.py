@@ -49,5 +49,5 @@ def check(model: VAT, available: float, batch: int, training: bool = False, key:
         f"This aggregator relates all pairs of tokens. To {'train on' if training else 'run'} "
         f"{episodes} episode{'s' * (episodes > 1)} at a time it needs at least "
         f"{needed / GIB:.1f} GiB, and a device has {available / GIB:.1f}. You can {fewer}"
-        "shrink the largest of model.grids, or choose another model.aggregator.",
+        "shrink the finest level in model.grids and model.vcm, or choose another model.aggregator.",
     )

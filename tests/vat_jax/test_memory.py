@@ -82,6 +82,14 @@ def test_the_full_size_transformer_is_refused_before_any_data_is_read(tmp_path, 
     assert not (tmp_path / "run").exists()
 
 
+def test_the_transformer_is_accepted_with_the_middle_levels_grid_and_vcm_at_the_finest():
+    config = tiny.config("fss", [], model__aggregator="transformer", model__grids=(16, 32, 32))
+    config.model.vcm = (*config.model.vcm[:2], config.model.vcm[1])
+    method = dataclasses.replace(methods.build(resolve(config)), device_bytes=24 * memory.GIB)
+    positions = methods.shapes(method, config).params["vtm2"]["positions"]
+    assert positions["query"].shape[:2] == (16, 16)
+
+
 @pytest.mark.parametrize("name", sorted(AGGREGATORS.keys() - {"transformer"}))
 def test_no_other_aggregator_is_refused_at_full_size(name):
     model = methods.build(resolve(tiny.config("fss", [], model__aggregator=name))).model
