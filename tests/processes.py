@@ -12,6 +12,7 @@ import time
 import pytest
 
 from tests import tiny
+from tests.fewshot_jax.matching import folders
 
 # Both augmentations are on, as is VAT's dropout; TAFT has none. Seven episodes never divide.
 _COMMON = [
@@ -28,6 +29,7 @@ FLAGS = {
         *("--config.train.batch_size=8", "--config.train.micro_batch=1"),
         "--config.model.foreground_weight=3",  # Or it would call everything background.
     ],
+    "vat_matching": ["--config=pf_willow_small", *folders.TINY, "--config.data.photometric=true"],
     # One episode of five pictures, padded to eight. Adam would magnify rounding errors.
     "taft": [
         *("--config=taft_demo", *tiny.TAFT, *_COMMON),
@@ -45,9 +47,10 @@ class Run:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         self.workdir, self.processes, self._logs = workdir, [], []
+        module = f"{method.removesuffix('_matching')}_jax.main"
         for host in range(hosts):
             environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-            command = [*prefix, sys.executable, "-m", f"{method}_jax.main", *FLAGS[method], *flags]
+            command = [*prefix, sys.executable, "-m", module, *FLAGS[method], *flags]
             command += [f"--workdir={workdir}", *(each or {}).get(host, ())]
             if hosts > 1:
                 command.append("--distributed")

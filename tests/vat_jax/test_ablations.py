@@ -6,6 +6,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import erf, softmax
 
 from fewshot_jax import command, methods, tensors
@@ -168,7 +169,22 @@ def test_the_convolutional_decoder_reaches_one_cell_further_with_each_layer(kind
     assert (changed[:reach, :reach].all(), changed.sum()) == (True, reach**2)
 
 
-def inside(*settings, change=""):
+def test_the_convolutional_decoder_rectifies_each_convolution():
+    x, decoder = volume(4, 4, 3), DECODERS["convolutional"]((DecoderStage("", 4, 0, 0),), depth=2)
+    params, ours = run(decoder, x, {}, None)
+
+    def convolve(name, x):
+        windows = sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
+        return (
+            np.einsum("bhwcij,ijcd->bhwd", windows, params[name]["kernel"]) + params[name]["bias"]
+        )
+
+    for name in ("conv0_0", "conv0_1", "head0"):
+        x = np.maximum(convolve(name, x), 0)
+    np.testing.assert_allclose(ours, convolve("head1", x), atol=2e-5)
+
+
+def inside(*settings, change="", mutable="intermediates"):
     """Returns the logits and the named volumes, with other query features in group `change`."""
     block = jax.ShapeDtypeStruct((1, 4, 4, 3), "f4")
     query, support = tiny.random_like([{"conv2": (block,), "conv3": (block,)}] * 2)
@@ -176,9 +192,9 @@ def inside(*settings, change=""):
         query[change] = (-query[change][0],)
     model = vat.network(small(*settings))
     shapes = jax.eval_shape(model.init, jax.random.key(0), query, support)["params"]
-    apply = jax.jit(lambda *inputs: model.apply(*inputs, mutable="intermediates"))
+    apply = jax.jit(lambda *inputs: model.apply(*inputs, mutable=mutable))
     logits, state = apply({"params": tiny.random_like(shapes)}, query, support)
-    return logits, state["intermediates"]
+    return logits, state.get("intermediates")
 
 
 @pytest.mark.parametrize("guidance", [True, False])
@@ -196,6 +212,14 @@ def test_the_residual_adds_the_aggregators_input_to_its_output():
         on["aggregated"][0], off["aggregated"][0] + off["embedded"][0], atol=1e-6
     )
     assert not np.allclose(off["aggregated"][0], off["embedded"][0], atol=0.01)
+
+
+@pytest.mark.parametrize("residual", [True, False])
+def test_pooling_the_finest_level_early_changes_no_logit(residual):
+    watched, unwatched = (
+        inside(f"residual={residual}", mutable=m)[0] for m in ("intermediates", [])
+    )
+    np.testing.assert_allclose(unwatched, watched, atol=2e-5)
 
 
 @pytest.mark.parametrize("channels", [0, 8])

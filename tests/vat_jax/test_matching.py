@@ -44,6 +44,17 @@ def test_the_loss_trains_the_backbone_with_a_pass_for_targets_and_one_for_source
     assert tiny.distance(new["backbone"]["bn1"], expected["bn1"]) < 1e-6
 
 
+def test_the_loss_decodes_the_targets_appearance():
+    _, method, variables = folders.blind_to_the_source()
+    xy = np.float32([[[[24, 16]], [[16, 16]]]])
+    batch = tiny.batch().replace(keypoints=Keypoints(xy, xy[..., 0] > 0))
+    source, target, other = tiny.batch(queries=2).pictures[0]
+    loss = jax.jit(lambda pair: method.loss(*variables, batch.replace(pictures=pair), None)[0])
+    pairs = np.array([[source, target], [other, target], [source, other]])
+    first, other_source, other_target = (loss(pair[None]) for pair in pairs)
+    assert first == other_source != other_target
+
+
 def test_the_backbone_has_its_own_rate_and_both_halve_after_so_many_pairs():
     config = tiny.config("spair", folders.TINY, optimizer__halve_after=(4, 6))
     optimizer = methods.build(config).optimizer(4)
@@ -85,13 +96,12 @@ def test_trains_on_pf_pascal_resumes_and_is_scored_on_pf_willow(tmp_path, monkey
 @pytest.mark.verify
 def test_two_hosts_train_and_score_as_one_does(tmp_path):
     root = folders.pf_willow(tmp_path / "willow")
-    flags = ["--config=pf_willow_small", *folders.TINY, "--config.train.steps=1"]
-    flags += [f"--config.data.root={root}", "--config.data.test_classes=duck(S)"]
-    flags += ["--config.data.geometric=false", "--config.train.micro_batch=None"]
+    flags = [f"--config.data.root={root}", "--config.data.test_classes=duck(S)"]
+    flags += ["--config.train.steps=1", "--config.eval.episodes=5"]  # Five never divide.
     losses, reports = [], []
     for hosts in (1, 2):
         workdir = tmp_path / str(hosts)
-        processes.Run("vat", workdir, *flags, hosts=hosts).finish()
+        processes.Run("vat_matching", workdir, *flags, hosts=hosts).finish()
         losses.append(processes.lines(workdir / "metrics.jsonl")[0]["loss"])
         reports.append(processes.report(workdir)["by_alpha"])
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)

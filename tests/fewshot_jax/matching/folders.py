@@ -2,9 +2,12 @@
 
 import json
 
+import jax
 import numpy as np
 import scipy.io
 from PIL import ExifTags, Image
+
+from tests import tiny
 
 TINY = [  # For the pf_willow_small config, or any other.
     "--config.image_size=32",
@@ -25,6 +28,14 @@ TINY = [  # For the pf_willow_small config, or any other.
     "--config.train.log_every=1",
 ]
 A, B = np.array([[10.0, 5], [30, 20], [50, 35]]), np.array([[4.0, 8], [20, 40], [36, 70]])
+
+
+def blind_to_the_source():
+    """Returns a config, method and variables whose zero VCM leaves only the target's appearance."""
+    config = tiny.config("pf_willow_small", TINY)
+    method, variables = tiny.build(config)
+    variables.params["vat"]["vcm0"] = jax.tree.map(np.zeros_like, variables.params["vat"]["vcm0"])
+    return config, method, variables
 
 
 def picture(path, width, height, points=()):

@@ -56,6 +56,18 @@ def test_points_arrive_in_the_second_pictures_own_pixels(capsys):
     assert "from.png has an EXIF orientation" in capsys.readouterr().err
 
 
+def test_the_picture_with_the_keypoints_is_the_models_target():
+    config, _, variables = folders.blind_to_the_source()
+    model_folder.save(Path("blind"), ModelCard(resolve(config), [], "last", 1), variables)
+    folders.picture(Path("marked.png"), 60, 40, folders.A)
+
+    def moved(first, second):
+        match(f"{first}.png", f"{second}.png", "--model=blind")
+        return json.loads(Path("out/matches.json").read_text())["matches"]
+
+    assert moved("from", "marked") == moved("from", "from") != moved("marked", "from")
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
