@@ -1,4 +1,4 @@
-"""A reduced matching model for a folder of PF-WILLOW's form, which trains in minutes on a CPU.
+"""A reduced matching model for a folder of PF-WILLOW's form, which trains on one CPU core.
 
 python -m vat_jax.main --config=configs/pf_willow_small.py --config.data.root=PF-WILLOW \
     --config.data.test_classes="motorbike(M),winebottle(wC)"
@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.image_size = 128
     config.backbone.name = "resnet18"
     config.backbone.weights = "timm/resnet18.a1_in1k"
-    config.model.centre = True
+    config.model.centre = True  # This backbone's features share one large component.
 
     config.model.levels = ("conv4",)
     config.model.grids = (8,)
