@@ -86,7 +86,7 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
         document = json.loads(text)
         if isinstance(document, dict):
             size = int(document.get("imageWidth", width)), int(document.get("imageHeight", height))
-            shapes = [s for s in document["shapes"] if s.get("shape_type") in ("point", "points")]
+            shapes = filter(_marks_points, document["shapes"])
             found = [(str(s.get("label") or ""), point) for s in shapes for point in s["points"]]
         else:
             size, found = (width, height), [("", point) for point in document]
@@ -103,6 +103,12 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
         f"{width} × {height}. Give the picture that it belongs to first.",
     )
     return found
+
+
+def _marks_points(shape: dict[str, Any]) -> bool:
+    """No outline has a single point, whatever a tool calls its kinds of shape."""
+    kind = tables.heading(shape.get("shape_type") or "")
+    return kind in ("point", "points") or len(shape["points"]) == 1
 
 
 def _from_table(path: Path) -> list[tuple[str, Any]]:

@@ -44,6 +44,8 @@ def read(tmp_path, name, text):
         ("a.csv", "row,column,x,y\n1,1,10.5,20\n1,2,1500,40.25\n", "1 2"),
         ("a.json", json.dumps(POINTS), "1 2"),
         ("a.json", json.dumps(LABELME), "eye ear"),
+        ("a.json", json.dumps(LABELME).replace('"point"', '"keypoint"'), "eye ear"),
+        ("a.json", json.dumps({"shapes": [{"shape_type": "Points ", "points": POINTS}]}), "1 2"),
     ],
 )
 def test_each_form_gives_the_same_points(tmp_path, name, text, names):
