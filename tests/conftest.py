@@ -3,19 +3,31 @@ from pathlib import Path
 
 import pytest
 
-# Set JAX_PLATFORMS=cuda to test on a GPU. Subprocesses inherit it.
+# Set before JAX is imported, and inherited by subprocesses. JAX_PLATFORMS=cuda tests on a GPU.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# Tiny models spend their time compiling, so all processes and all later runs share the programs.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".compiled"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+_UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
+os.environ[_UNOPTIMISED] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """Gives the whole test run one fresh cache, apart from the user's."""
-    from fewshot_jax import devices
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEWSHOT_CACHE", str(tmp_path_factory.mktemp("cache")))
-        devices.keep_compiled_programs()
         yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Real sizes compile as they do for users. Unoptimised, they would run for too long."""
+    import jax
+
+    tiny = not any(item.get_closest_marker(name) for name in ("golden", "verify", "optimised"))
+    os.environ[_UNOPTIMISED] = str(int(tiny))
+    jax.config.update(_UNOPTIMISED.lower(), tiny)
 
 
 @pytest.fixture(scope="session")
