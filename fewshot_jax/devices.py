@@ -1,6 +1,7 @@
 """How arrays are laid over the devices: weights on all of them, and batches divided among them."""
 
 import contextvars
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -78,8 +79,10 @@ def training_layout(method: Method, train: ConfigDict, mesh: Mesh) -> Layout:
             return Layout(replicated(mesh), by_picture(mesh), picture_multiple=mesh.size)
     require(
         not remainder,
-        f"train.batch_size={train.batch_size} does not divide over {mesh.size} devices. "
-        f"Make it a multiple of {mesh.size}.",
+        f"train.batch_size={train.batch_size} does not divide over {mesh.size} devices. To use "
+        f"them all, pass --config.train.batch_size={(share + 1) * mesh.size}, or another multiple "
+        f"of {mesh.size}. To keep this batch, give each --config.fold a slice of "
+        f'{math.gcd(train.batch_size, mesh.size)} devices: see "A large slice" in docs/launch.md.',
     )
     at_once = max(n for n in range(1, (train.micro_batch or share) + 1) if share % n == 0)
     return Layout(replicated(mesh), by_episode(mesh), passes=share // at_once)

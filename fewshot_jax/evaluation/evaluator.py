@@ -27,6 +27,15 @@ class Evaluation(NamedTuple):
     sheet: UInt8[np.ndarray, "h w 3"]
 
 
+def jit_scores(method: Method, task: Task, mesh: Mesh) -> jax.stages.Wrapped:
+    """Returns the evaluation step, from (variables, batch)."""
+    return jax.jit(
+        functools.partial(task.scores, method),
+        in_shardings=(devices.replicated(mesh), devices.by_episode(mesh)),
+        out_shardings=devices.by_episode(mesh),
+    )
+
+
 class Evaluator:
     """Compiles once, for any number of evaluations."""
 
@@ -35,12 +44,7 @@ class Evaluator:
     ) -> None:
         self.task = task
         self._mesh, self._batch_size, self._threads = mesh, per_device * mesh.size, threads
-        scores = jax.jit(
-            functools.partial(task.scores, method),
-            in_shardings=(devices.replicated(mesh), devices.by_episode(mesh)),
-            out_shardings=devices.by_episode(mesh),
-        )
-        self._scores = devices.in_step(scores)
+        self._scores = devices.in_step(jit_scores(method, task, mesh))
 
     def __call__(self, variables: Variables, examples: Examples) -> Evaluation:
         """Each host scores its share of every batch, and all return the whole evaluation."""
