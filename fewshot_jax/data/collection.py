@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fewshot_jax import files
 from fewshot_jax.data import layouts
 from fewshot_jax.data.division import spelling, tidy
+from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
 from fewshot_jax.data.layouts.tree import Tree, stem
-from fewshot_jax.data.records import Record, Source, encode_as, fingerprint
+from fewshot_jax.data.records import Record, Source, encode_as
 from fewshot_jax.errors import require
 from fewshot_jax.reading.pictures import Undecodable, picture_orientation, read_picture
 
@@ -97,7 +99,9 @@ def source(roots: Sequence[Root], mask_kind: str) -> Source:
 def _fingerprint(root: Root) -> str:
     own = (name for item in root.items.values() for name in (item.picture, item.annotation))
     names = dict.fromkeys(itertools.chain(own, root.tree.ending(*_DESCRIBING)))
-    return fingerprint(root.tree.paths[name] for name in names)
+    # Classes may be named after files and folders, the root among them.
+    places = [root.title, root.tree.name, *map(str, names)]
+    return files.digest([places, fingerprint(root.tree.paths[name] for name in names)])
 
 
 def _picture(tree: Tree, item: Item) -> tuple[bytes, Frame]:

@@ -9,7 +9,8 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from fewshot_jax.data import published, splits
-from fewshot_jax.data.records import Record, Records, Source, fingerprint
+from fewshot_jax.data.fingerprints import fingerprint
+from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import listing, require
 

@@ -8,7 +8,8 @@ from ml_collections import ConfigDict
 
 from fewshot_jax import files
 from fewshot_jax.data import labels, published, splits
-from fewshot_jax.data.records import Record, Records, Source, fingerprint
+from fewshot_jax.data.fingerprints import fingerprint
+from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import require
 

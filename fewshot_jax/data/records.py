@@ -6,7 +6,7 @@ import hashlib
 import io
 import itertools
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from fewshot_jax import files
+from fewshot_jax.data.fingerprints import fingerprint as fingerprint
 from fewshot_jax.errors import InputError, listing, require
 
 Mask = Bool[np.ndarray, "h w"]
@@ -43,6 +44,7 @@ class Form(NamedTuple):
 
     features: dict[str, tfds.features.FeatureConnector]
     encode: Callable[[Any], dict[str, Any]]
+    digests: Callable[[dict[str, Any]], dict[str, str]]  # Of each part of what `encode` gave.
     unit: str = "picture"
 
 
@@ -52,7 +54,7 @@ class Source(NamedTuple):
     name: str
     ids: Sequence[str]
     read: Callable[[str], Any]  # A `Record`, unless `form` takes another. None leaves the id out.
-    fingerprint: str  # Changes whenever the records would.
+    fingerprint: str  # Changes whenever the records would, and is the same on every machine.
     paths: Callable[[str], Sequence[Path]] = lambda _: ()  # An id's files, to name damaged ones.
     start: Callable[[], object] = lambda: None  # Called before the first `read`, if there is one.
     same_size: bool = True  # Whether a mask must have its picture's size.
@@ -62,15 +64,17 @@ class Source(NamedTuple):
     form: Form | None = None
 
 
-def fingerprint(paths: Iterable[Path]) -> str:
-    """Stands for the files' contents without reading them."""
-    digest = hashlib.sha256()
-    for path in paths:
-        stat = path.stat() if path.exists() else None
-        digest.update(
-            ascii((str(path.absolute()), stat and (stat.st_size, stat.st_mtime_ns))).encode()
-        )
-    return digest.hexdigest()
+def array_digest(array: np.ndarray) -> str:
+    values = np.packbits(array) if array.dtype == bool else array
+    return hashlib.sha256(str(array.shape).encode() + values.tobytes()).hexdigest()[:16]
+
+
+def picture_digest(encoded: bytes) -> str:
+    """Is of the pixels, which stay the same when a file's metadata or compression changes."""
+    try:
+        return array_digest(decode_picture(encoded))
+    except OSError:
+        raise ValueError("its picture does not decode") from None
 
 
 def decode_picture(encoded: bytes) -> UInt8[np.ndarray, "h w 3"]:
@@ -99,22 +103,22 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
 
     def __init__(self, source: Source, directory: Path) -> None:
         self._source = source
-        self._form = source.form or _with_masks(source.same_size)
+        self.form = source.form or _with_masks(source.same_size)
         self._faults: dict[str, list[str]] = {}
         super().__init__(data_dir=directory, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
-        features = {"id": tfds.features.Text(), **self._form.features}
+        features = {"id": tfds.features.Text(), **self.form.features}
         return tfds.core.DatasetInfo(
             builder=self,
             features=tfds.features.FeaturesDict(features),
-            metadata=tfds.core.MetadataDict(),  # Each id's classes, to open without a scan.
+            metadata=tfds.core.MetadataDict(),  # Classes and digests, to open without a scan.
         )
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         self._source.start()
-        self.info.metadata["classes"] = {}
-        name, total, unit = self._source.name, len(self._source.ids), self._form.unit
+        self.info.metadata.update(classes={}, digests={})
+        name, total, unit = self._source.name, len(self._source.ids), self.form.unit
         with tqdm(desc=f"Preparing {name}", total=total, unit=unit) as self._progress:
             super()._download_and_prepare(*args, **kwargs)
         self.info.metadata["notes"] = self._source.notes
@@ -136,7 +140,8 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
             try:
                 if (record := self._source.read(id_)) is None:
                     continue
-                example = {"id": id_, **self._form.encode(record)}
+                example = {"id": id_, **self.form.encode(record)}
+                self.info.metadata["digests"][id_] = self.form.digests(example)
             except _READ_ERRORS as error:
                 if self._source.notes is not None:
                     raise
@@ -172,12 +177,12 @@ def _with_masks(same_size: bool) -> Form:
         "masks": tfds.features.Sequence(ENCODED),
         "void": ENCODED,
     }
-    return Form(features, functools.partial(_encode, same_size=same_size))
+    return Form(features, functools.partial(_encode, same_size=same_size), _digests)
 
 
 def _encode(record: Record, same_size: bool) -> dict[str, Any]:
     try:
-        shape = decode_picture(record.picture).shape[:2]
+        shape = Image.open(io.BytesIO(record.picture)).size[::-1]
     except OSError:
         raise ValueError("its picture does not decode") from None
     require(
@@ -192,6 +197,15 @@ def _encode(record: Record, same_size: bool) -> dict[str, Any]:
     }
 
 
+def _digests(example: dict[str, Any]) -> dict[str, str]:
+    masks = {
+        "void": example["void"],
+        **dict(zip(example["classes"], example["masks"], strict=True)),
+    }
+    labels = {str(key): array_digest(_decode_mask(mask)) for key, mask in masks.items()}
+    return {"picture": picture_digest(example["picture"]), **labels}
+
+
 def folder_name(source: Source) -> str:
     return f"{source.name}-{files.digest([source.fingerprint, source.ids])[:16]}"
 
@@ -199,8 +213,15 @@ def folder_name(source: Source) -> str:
 @contextlib.contextmanager
 def preparing(folder: Path) -> Iterator[None]:
     """Folds that start together share records: one prepares them while the others wait."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / "lock"):
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / "lock").acquire()
+    except OSError as error:
+        raise InputError(
+            f"{folder.parent} has no records of this data, and they cannot be written there "
+            f"({error.strerror}). Set data.prepared to a folder that you can write in."
+        ) from None
+    with lock:
         for killed in folder.glob("*/incomplete.*"):
             shutil.rmtree(killed)
         yield
@@ -208,6 +229,9 @@ def preparing(folder: Path) -> Iterator[None]:
 
 def _prepared(source: Source, directory: Path) -> LabelledPictures:
     folder = directory / folder_name(source)
+    # A set gets its name only once it is whole. Reading it needs no lock, and so no writing.
+    if (folder / LabelledPictures.name / FORMAT_VERSION).is_dir():
+        return LabelledPictures(source, folder)
     with preparing(folder):
         builder = LabelledPictures(source, folder)
         with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download; there is none.
@@ -229,6 +253,19 @@ class Records:
         self._positions = dict(zip(kept, itertools.count()))
         self._stored: dict[int, int] = {}
         self._examples = builder.as_data_source("records") if self.classes else []
+        # The first release stored no digests.
+        self.digests: dict[str, dict[str, str]] = builder.info.metadata.get("digests") or {
+            id_: builder.form.digests(self.example(id_)) for id_ in self._positions
+        }
+
+    def picture_digest(self, id_: str) -> str:
+        """Is the same for pictures with the same pixels, in any data set."""
+        return self.digests[id_]["picture"]
+
+    def content(self, id_: str, class_id: int) -> tuple[str, str | None, str]:
+        """Returns digests of what `read` returns."""
+        parts = self.digests[id_]
+        return parts["picture"], parts.get(str(self._stored.get(class_id, class_id))), parts["void"]
 
     def renumber(self, order: Sequence[int]) -> None:
         """From now on, class i is the one that was stored as `order[i]`. Call it once."""

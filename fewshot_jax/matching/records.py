@@ -9,7 +9,16 @@ import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 
 from fewshot_jax.data import splits
-from fewshot_jax.data.records import ENCODED, Form, Source, decode_picture, encode_as, fingerprint
+from fewshot_jax.data.fingerprints import fingerprint
+from fewshot_jax.data.records import (
+    ENCODED,
+    Form,
+    Source,
+    array_digest,
+    decode_picture,
+    encode_as,
+    picture_digest,
+)
 from fewshot_jax.errors import require
 from fewshot_jax.matching.pairs import Annotation, Pair
 from fewshot_jax.matching.views import View
@@ -23,11 +32,6 @@ def _read(path: Path, as_shown: bool) -> bytes:
     return encode_as(read_picture(path), encoded) if as_shown else encoded
 
 
-def _encode_picture(encoded: bytes) -> dict[str, Any]:
-    decode_picture(encoded)  # Now, and not hours into a run.
-    return {"picture": encoded}
-
-
 def _encode_pair(annotation: Annotation) -> dict[str, Any]:
     count = annotation.points.shape[1]
     require(count <= MAX_POINTS, f"it has {count} keypoints, and the limit is {MAX_POINTS}")
@@ -35,13 +39,18 @@ def _encode_pair(annotation: Annotation) -> dict[str, Any]:
     return {"points": points.swapaxes(0, 1), "boxes": boxes}
 
 
-_PICTURES = Form({"picture": ENCODED}, _encode_picture)
+_PICTURES = Form(
+    {"picture": ENCODED},
+    lambda encoded: {"picture": encoded},
+    lambda saved: {"picture": picture_digest(saved["picture"])},
+)
 _PAIRS = Form(
     {
         "points": tfds.features.Tensor(shape=(None, 2, 2), dtype=np.float32),
         "boxes": tfds.features.Tensor(shape=(2, 2, 2), dtype=np.float32),
     },
     _encode_pair,
+    lambda saved: {key: array_digest(np.ravel(saved[key])) for key in ("points", "boxes")},
     unit="pair",
 )
 
@@ -58,7 +67,7 @@ class PairRecords:
             name,
             sorted(paths),
             lambda id_: _read(paths[id_], as_shown),
-            fingerprint(sorted(paths.values())),
+            fingerprint(paths[id_] for id_ in sorted(paths)),
             lambda id_: [paths[id_]],
             form=_PICTURES,
         )
@@ -68,6 +77,14 @@ class PairRecords:
         keypoints = Source(name, [*unique], lambda id_: unique[id_].annotate(), stamp, form=_PAIRS)
         self._pictures = splits.prepare(config, pictures)
         self._keypoints = splits.prepare(config, keypoints)
+
+    def picture_digests(self, pair: Pair) -> list[str]:
+        return [self._pictures.picture_digest(path) for path in (pair.source, pair.target)]
+
+    def content(self, pair: Pair) -> list[str]:
+        """Returns digests of the pair's pictures, keypoints and boxes."""
+        parts = self._keypoints.digests[pair.id]
+        return [*self.picture_digests(pair), parts["points"], parts["boxes"]]
 
     def read(self, position: int) -> list[View]:
         """Returns the source and the target."""

@@ -1,4 +1,6 @@
 import concurrent.futures
+import io
+import json
 import os
 import signal
 import subprocess
@@ -6,9 +8,10 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fewshot_jax.data import records
-from fewshot_jax.data.records import Record, Records, Source, encode_png, fingerprint
+from fewshot_jax.data.records import Record, Records, Source, encode_png
 from fewshot_jax.errors import InputError
 
 
@@ -127,15 +130,48 @@ def test_another_fingerprint_prepares_again(tmp_path):
     np.testing.assert_equal(changed.read("0", 3)[0], pixels("9"))
 
 
-def test_the_fingerprint_follows_presence_size_and_time(tmp_path):
-    path = tmp_path / "file"
-    stamps = [fingerprint([path])]
-    for content, time in [("a", 1), ("b", 2), ("bb", 2)]:
-        path.write_text(content)
-        os.utime(path, (time, time))
-        stamps.append(fingerprint([path]))
-    assert len({*stamps}) == 4
-    assert fingerprint([path]) == stamps[-1]
+def test_whole_records_open_where_nothing_can_be_written(tmp_path, monkeypatch):
+    def refuse(*_, **__):  # Permissions would not stop root.
+        raise OSError(30, "Read-only file system")
+
+    Records(source(), tmp_path)
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)
+    monkeypatch.setattr(os, "mkdir", refuse)
+    np.testing.assert_equal(Records(source(), tmp_path).read("1", 3)[0], pixels("1"))
+    with pytest.raises(InputError, match=r"Read-only file system.*Set data.prepared"):
+        Records(source(stamp="new"), tmp_path)
+
+
+def test_digests_follow_pixels_and_masks_and_not_names_or_encodings(tmp_path):
+    first, buffer = record("1"), io.BytesIO()
+    Image.fromarray(pixels("1")).save(buffer, "bmp")
+    variants = [
+        first,
+        first._replace(picture=buffer.getvalue()),
+        first._replace(picture=record("2").picture),
+        first._replace(masks={3: first.masks[3], 700: ~first.masks[700]}),
+        first._replace(void=~first.void),
+    ]
+    opened = Records(source(lambda id_: variants[int(id_)]), tmp_path)
+
+    def alike(digest):
+        return "".join(id_ for id_ in "01234" if digest(id_) == digest("0"))
+
+    assert alike(opened.picture_digest) == "0134"
+    assert alike(lambda id_: opened.content(id_, 3)) == "013"
+    assert alike(lambda id_: opened.content(id_, 700)) == "01"
+    before = opened.content("0", 700)
+    opened.renumber([700, 3])
+    assert opened.content("0", 0) == before
+
+
+def test_records_that_were_stored_without_digests_get_the_same_ones(tmp_path):
+    digests = Records(source(), tmp_path).digests
+    (path,) = tmp_path.rglob("metadata.json")
+    metadata = json.loads(path.read_text())
+    del metadata["digests"]
+    path.write_text(json.dumps(metadata))
+    assert Records(source(pytest.fail), tmp_path).digests == digests
 
 
 def test_all_faults_come_in_one_summary_and_nothing_is_kept(tmp_path):
