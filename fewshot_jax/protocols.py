@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
@@ -35,6 +36,12 @@ class Batch:
     shots: int = struct.field(pytree_node=False)
     features: Tree = None  # With `train.cache_features`: what `encode` gives, in float16.
     keypoints: Keypoints | None = None  # In matching, whose masks have no pixels.
+    void: Bool[Array, "batch n h w"] | None = None  # Only in training on one's own data.
+
+    @property
+    def labelled(self) -> Bool[Array, "batch n h w"]:
+        """The pixels that a loss should count. In the others, `masks` is merely false."""
+        return jnp.ones(self.masks.shape, bool) if self.void is None else ~self.void
 
 
 class Method(Protocol):
@@ -92,6 +99,7 @@ class Example(NamedTuple):
     absent: int = 0  # Supports that this episode lacks. A batch pads them, as not valid.
     features: Tree = None
     keypoints: Keypoints | None = None
+    void: Bool[np.ndarray, "n h w"] | None = None  # What training leaves out of the loss.
 
 
 class Examples(Protocol):

@@ -67,14 +67,16 @@ class TAFTMethod:
         """
         (logits, auxiliary), updated = self.model.apply(
             _collections(Variables(params, state)),
-            *(batch.pictures, batch.masks, batch.valid, batch.shots),
+            *(batch.pictures, batch.masks, batch.valid, batch.shots, batch.labelled),
             mutable="batch_stats",
         )
         masks, valid = batch.masks[:, batch.shots :], batch.valid[:, batch.shots :]
         weights = jnp.where(masks, self.foreground_weight, 1.0) * valid[..., None, None]
+        weights *= batch.labelled[:, batch.shots :]
+        total = jnp.where(weights.any(), weights.sum(), 1)  # All may be void.
         logs = {
             "auxiliary_loss": jnp.mean(auxiliary, where=valid),
-            "segmentation_loss": jnp.average(cross_entropy(logits, masks), weights=weights),
+            "segmentation_loss": (weights * cross_entropy(logits, masks)).sum() / total,
         }
         return logs["auxiliary_loss"] + logs["segmentation_loss"], (updated["batch_stats"], logs)
 

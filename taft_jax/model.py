@@ -55,13 +55,15 @@ class TAFTDeepLab(nn.Module):
         labels: Int[Array, "batch n H W"],
         valid: Bool[Array, "batch n"],
         shots: int,
+        labelled: Bool[Array, "batch n H W"] | None = None,
     ) -> tuple[Float[Array, "batch queries h w classes"], Float[Array, "batch queries"]]:
         """Algorithm 1's forward pass, in training. Returns the logits and each query's L_R."""
         episode = (self.encode(pictures, valid), labels, valid)  # One batch for all pictures.
         supports = jax.tree.map(lambda x: x[:, :shots], episode)
-        features, labels, valid = jax.tree.map(lambda x: x[:, shots:], episode)
+        queries = jax.tree.map(lambda x: x[:, shots:], (*episode, labelled))
+        features, labels, valid, labelled = queries
         logits, agnostic = self.predict(self.condition(*supports), features, valid)
-        return logits, self.taft.auxiliary_loss(agnostic, labels)
+        return logits, self.taft.auxiliary_loss(agnostic, labels, labelled)
 
 
 def _merge(x: Shaped[Array, "batch n *rest"]) -> Shaped[Array, "pictures *rest"]:

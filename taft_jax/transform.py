@@ -30,7 +30,7 @@ class TaskAgnostic(NamedTuple):
 def soft_labels(
     labels: Int[Array, "*batch H W"], classes: int, stride: int
 ) -> Float[Array, "*batch h w classes"]:
-    """Average-pools one-hot labels. A cell that overhangs the edge averages what it covers."""
+    """Average-pools one-hot labels, less the negative ones and what overhangs the edge."""
     overhang = [(0, -side % stride) for side in labels.shape[-2:]]
     one_hot = jnp.pad(
         nn.one_hot(labels.astype(jnp.int32), classes),
@@ -91,10 +91,18 @@ class TAFT(nn.Module):
         return TaskAgnostic(z, jax.lax.stop_gradient(basis) if self.shield_references else basis)
 
     def auxiliary_loss(
-        self, feature: TaskAgnostic, labels: Int[Array, "batch queries H W"]
+        self,
+        feature: TaskAgnostic,
+        labels: Int[Array, "batch queries H W"],
+        labelled: Bool[Array, "batch queries H W"] | None = None,
     ) -> Float[Array, "batch queries"]:
-        """L_R: the squared error of classifying by inner products with the raw references."""
+        """L_R: the squared error of classifying by inner products with the raw references.
+
+        A cell's target comes from its `labelled` pixels, and it counts by their share of it.
+        """
         products = _einsum("cd,dk->ck", self.references, unit_columns(self.references.T))
         predicted = nn.softmax(_einsum("ck,...k->...c", products, feature.z))
-        soft = soft_labels(labels, self.ways + 1, self.stride)
-        return jnp.mean((predicted - soft) ** 2, axis=(-3, -2, -1))
+        labelled = jnp.ones(labels.shape, bool) if labelled is None else labelled
+        soft = soft_labels(jnp.where(labelled, labels, -1), self.ways + 1, self.stride)
+        share = soft_labels(labelled, 2, self.stride)[..., 1:]
+        return jnp.mean(share * (predicted - soft) ** 2, axis=(-3, -2, -1))

@@ -94,7 +94,8 @@ class VATMethod:
         if self.edges.grid:
             logits = edges.enlarge(logits, self.edges.grid)
         truth = batch.masks[:, 1]
-        weights = jnp.where(truth, self.foreground_weight, 1.0)
+        # Void keeps its place in the mean, so a pixel weighs the same in any episode or pass.
+        weights = jnp.where(truth, self.foreground_weight, 1.0) * batch.labelled[:, 1]
         return (weights * cross_entropy(logits, truth)).mean(), (state, {})
 
     def encode(self, variables: Variables, pictures: Real[Array, "batch n h w 3"]) -> Features:

@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Bool, UInt8
 from ml_collections import ConfigDict
 
 from fewshot_jax.data import augment, episode_files, episodes
@@ -20,7 +20,8 @@ from fewshot_jax.protocols import Example
 from fewshot_jax.reading.squashing import resize_mask, squash_mask, squash_picture
 
 Picture = UInt8[np.ndarray, "h w 3"]
-Augmentation = Callable[[Picture, Mask, np.random.Generator], tuple[Picture, Mask]]
+Masks = Bool[np.ndarray, "n h w"]  # The class's, and in training on one's own data also void.
+Augmentation = Callable[[Picture, Masks, np.random.Generator], tuple[Picture, Masks]]
 
 _BALANCED_EPISODES_PER_CLASS = 6000
 
@@ -43,6 +44,8 @@ class SegmentationExamples:
     augmentation: Augmentation | None = None
     seed: int = 0
     share: slice | None = None  # Of each episode's pictures, where other hosts read the rest.
+    # The classes of data that may leave things unmarked. Its void stays out of the loss.
+    partly_labelled: Collection[int] = ()
 
     def __len__(self) -> int:
         return self.count
@@ -55,26 +58,38 @@ class SegmentationExamples:
         own = range(len(ids))[self.share or slice(None)]
         pictures, masks, voids = zip(
             *(
-                self.records.read(id_, episode.class_id) if i in own else _blank(self.size)
+                self._read(id_, episode.class_id) if i in own else _blank(self.size)
                 for i, id_ in enumerate(ids)
             ),
             strict=True,
         )
         truth = Truth(episode, masks[shots:], voids[shots:])
+        layers = [
+            np.stack([mask, void] if self.partly_labelled else [mask])
+            for mask, void in zip(masks, voids, strict=True)
+        ]
+        pairs = list(zip(pictures, layers, strict=True))
         if self.augmentation:
             # A generator for each picture, so that none depends on the ones before it.
             rngs = episodes.generator(self.seed, episodes.AUGMENTATION, index).spawn(len(ids))
-            pairs = [
-                self.augmentation(*pair, rngs[i]) if i in own else pair
-                for i, pair in enumerate(zip(pictures, masks, strict=True))
-            ]
-            pictures, masks = zip(*pairs, strict=True)
+            for i in own:
+                pairs[i] = self.augmentation(*pairs[i], rngs[i])
+        squashed = np.array([[squash_mask(m, self.size) for m in pair[1]] for pair in pairs])
         return Example(
-            np.stack([squash_picture(picture, self.size) for picture in pictures]),
-            np.stack([squash_mask(mask, self.size) for mask in masks]),
+            np.stack([squash_picture(picture, self.size) for picture, _ in pairs]),
+            squashed[:, 0],
             truth,
             absent=self.shots - shots,
+            void=squashed[:, 1] if self.partly_labelled else None,
         )
+
+    def _read(self, id_: str, class_id: int) -> tuple[Picture, Mask, Mask]:
+        picture, mask, void = self.records.read(id_, class_id)
+        if self.partly_labelled and not mask.any():
+            # The class may be here unmarked. Only what is marked as another is known not to be it.
+            others = (c for c in self.records.classes[id_] if c in self.partly_labelled)
+            void = void | ~np.any([self.records.read(id_, c)[1] for c in others], axis=0)
+        return picture, mask, void
 
 
 def _blank(size: int) -> tuple[Picture, Mask, Mask]:
@@ -102,7 +117,14 @@ def for_training(
         functools.partial(_augment, config),
         config.seed,
         share,
+        split.lists.names if is_partly_labelled(config) else (),
     )
+
+
+def is_partly_labelled(config: ConfigDict) -> bool:
+    """Whether training batches carry void. The published protocols train on it as background."""
+    # FSS-1000 marks one class in a picture, which matters only if it is asked about another.
+    return config.data.name == "custom" or (config.data.name == "fss" and config.train.absent > 0)
 
 
 def for_validation(config: ConfigDict, split: Split) -> SegmentationExamples:
@@ -140,16 +162,16 @@ def _fixed(config: ConfigDict, split: Split, chosen: list[Episode]) -> Segmentat
 
 
 def _augment(
-    config: ConfigDict, picture: Picture, mask: Mask, rng: np.random.Generator
-) -> tuple[Picture, Mask]:
+    config: ConfigDict, picture: Picture, masks: Masks, rng: np.random.Generator
+) -> tuple[Picture, Masks]:
     if config.data.zoom:
-        picture, mask = zoom(picture, mask, rng, config.data.zoom)
+        picture, masks = zoom(picture, masks, rng, config.data.zoom)
     if config.data.photometric:
         picture = augment.photometric(picture, rng)
     if config.data.geometric:
-        if mask.shape != picture.shape[:2]:  # FSS-1000 has such a pair.
-            mask = resize_mask(mask, *picture.shape[:2])
-        picture, (mask,) = augment.geometric(
-            picture, mask[None], rng, config.image_size, config.data.scale_range
+        if masks.shape[1:] != picture.shape[:2]:  # FSS-1000 has such a pair.
+            masks = np.stack([resize_mask(mask, *picture.shape[:2]) for mask in masks])
+        picture, masks = augment.geometric(
+            picture, masks, rng, config.image_size, config.data.scale_range
         )
-    return picture, mask
+    return picture, masks

@@ -10,11 +10,11 @@ PICTURE = np.moveaxis(np.indices((10, 20, 1), np.uint8)[..., 0], 0, -1)  # Holds
 
 def views(mask, below):
     """Counts the views by their first pixel and their shape."""
-    counts = collections.Counter()
+    counts, masks = collections.Counter(), np.stack([mask, ~mask])
     for seed in range(500):
-        picture, part = zoom(PICTURE, mask, np.random.default_rng(seed), below)
-        np.testing.assert_array_equal(part, mask[picture[..., 0], picture[..., 1]])
-        counts[*picture[0, 0, :2], *part.shape] += 1 / 500
+        picture, parts = zoom(PICTURE, masks, np.random.default_rng(seed), below)
+        np.testing.assert_array_equal(parts, masks[:, picture[..., 0], picture[..., 1]])
+        counts[*picture[0, 0, :2], *parts.shape[1:]] += 1 / 500
     return counts
 
 
