@@ -125,7 +125,7 @@ class Task(Protocol):
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         """Returns the metrics. The first one ranks checkpoints."""
 
-    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float]]:
+    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float] | None]:
         """Returns 95% intervals by name, which only the final report pays for."""
 
     def picture(self, scores: Tree, example: Example) -> UInt8[np.ndarray, "h w 3"]:

@@ -31,7 +31,7 @@ class Run:
     miou: float
     per_class: dict[str, float | None]
     episodes: str  # A digest of every class, query and support.
-    resamples: intervals.Resamples
+    estimate: intervals.Estimate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +77,7 @@ def read(path: Location) -> Run:
             episodes=files.digest(
                 [[row[key] for key in ("episode", "class", "query", "supports")] for row in rows]
             ),
-            resamples=intervals.resampled_miou(rows),
+            estimate=intervals.miou(rows),
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{file} or its rows are damaged ({error!r}). Evaluate again.") from None

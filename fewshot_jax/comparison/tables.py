@@ -53,6 +53,8 @@ def _table(benchmark: str, entries: Sequence[Entry]) -> Table:
             f"The * marks a mean over only some of the {len(folds)} folds. It is not "
             "comparable with a mean over all."
         )
+    if any(line.interval is None for line in lines if line.kind != PUBLISHED):
+        notes.append(f"A score on under {intervals.MIN_QUERIES} query pictures has no interval.")
     notes += [*_protocol_notes(entries), *_published_notes(entries), *_pair_notes(entries)]
     labels = [line.label for line in measured]
     columns = [] if count == len(folds) == 1 else folds
@@ -61,26 +63,28 @@ def _table(benchmark: str, entries: Sequence[Entry]) -> Table:
 
 def _measured(entry: Entry, folds: Sequence[int]) -> Line:
     scores = {fold: run.miou for fold, run in entry.runs.items()}
-    resamples = [run.resamples for run in entry.runs.values()]
-    return _line(MEASURED, f"{entry.letter}: {_label(entry.first)}", scores, resamples, folds)
+    estimates = [run.estimate for run in entry.runs.values()]
+    return _line(MEASURED, f"{entry.letter}: {_label(entry.first)}", scores, estimates, folds)
 
 
 def _differences(entries: Sequence[Entry], folds: Sequence[int]) -> Iterator[Line]:
     for a, b in itertools.combinations(entries, 2):
         if paired := _paired_folds(a, b):
             scores = {fold: b.runs[fold].miou - a.runs[fold].miou for fold in paired}
-            resamples = [b.runs[fold].resamples - a.runs[fold].resamples for fold in paired]
-            yield _line(DIFFERENCE, f"{b.letter} − {a.letter}", scores, resamples, folds)
+            estimates = [
+                intervals.difference(b.runs[f].estimate, a.runs[f].estimate) for f in paired
+            ]
+            yield _line(DIFFERENCE, f"{b.letter} − {a.letter}", scores, estimates, folds)
 
 
 def _line(
     kind: str,
     label: str,
     scores: dict[int, float],
-    resamples: Sequence[intervals.Resamples],
+    estimates: Sequence[intervals.Estimate],
     folds: Sequence[int],
 ) -> Line:
-    interval = intervals.interval(np.mean(resamples, axis=0))
+    interval = intervals.interval(intervals.mean(estimates))
     mean = float(np.mean([*scores.values()]))
     return Line(kind, label, scores, mean, interval, partial=len(scores) < len(folds))
 

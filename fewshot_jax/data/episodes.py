@@ -23,6 +23,7 @@ Sampler = Callable[[int], Episode]
 
 # Separate random streams, so that none of these uses affects another.
 EPOCHS, TRAINING, TESTING, AUGMENTATION, ABSENCE = range(5)
+_USUAL_COUNT = 500
 
 
 def generator(seed: int, stream: int, index: int) -> np.random.Generator:
@@ -112,6 +113,11 @@ def balanced(lists: Lists, shots: int, queries: int, count: int, seed: int) -> l
         _without_replacement(*pools[i % len(pools)], shots, queries, generator(seed, TESTING, i))
         for i in range(count)
     ]
+
+
+def covering(lists: Lists, sampler: str) -> int:
+    """Returns a number of test episodes that leaves no class out."""
+    return max(_USUAL_COUNT, len(lists.pools if sampler == "balanced" else lists.lines))
 
 
 def released(lists: Lists, shots: int, count: int, seed: int) -> list[Episode]:

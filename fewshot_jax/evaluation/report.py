@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fewshot_jax import files
+from fewshot_jax.evaluation.intervals import MIN_QUERIES, Interval
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Row
 
@@ -19,7 +20,7 @@ class Display(NamedTuple):
     title: str
     scores: dict[str, float | None]
     notes: dict[str, float | None]  # Less prominent scores.
-    interval: tuple[str, tuple[float, float]]  # Of what, and its ends.
+    interval: tuple[str, Interval | None]  # Of what, and its ends.
 
 
 def write(workdir: Location, report: dict[str, Any], rows: list[Row], png: bytes) -> dict[str, Any]:
@@ -45,8 +46,13 @@ def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)  # Class names stay text.
     console.print(table)
-    low, high = map(percent, interval)
-    console.print(f"95% interval of {measure}: {low} to {high}.")
+    ends = (
+        " to ".join(map(percent, interval or ())) or f"none, on under {MIN_QUERIES} query pictures"
+    )
+    console.print(f"95% interval of {measure}: {ends}.")
+    scored = [score is not None for score in report["per_class"].values()]
+    if not all(scored):
+        console.print(f"The episodes cover only {sum(scored)} of the {len(scored)} classes.")
     console.print(f"Checkpoint: {protocol['checkpoint']}.")
     if protocol["deviations"]:
         console.print(f"Not the published protocol: {'; '.join(protocol['deviations'])}.")

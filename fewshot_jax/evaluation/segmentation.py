@@ -59,8 +59,8 @@ class Segmentation:
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return metrics.summarise(rows, self.names)
 
-    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float]]:
-        return {"miou_interval": intervals.miou_interval(rows)}
+    def intervals(self, rows: Sequence[Row]) -> dict[str, intervals.Interval | None]:
+        return {"miou_interval": intervals.interval(intervals.miou(rows))}
 
     def picture(self, scores: Margins, example: Example) -> UInt8[np.ndarray, "h w 3"]:
         """Shows the first support and the first query."""

@@ -38,11 +38,12 @@ def summarise(
     return by_alpha[f"{alphas[0]:g}"] | {"by_alpha": by_alpha}
 
 
-def interval(rows: Sequence[Row]) -> tuple[float, float]:
-    """Returns the 95% interval of `pck`, over pairs drawn with replacement."""
-    shares, rng = _shares(rows, "correct", 0), np.random.default_rng(0)
-    means = [rng.choice(shares, len(shares)).mean() for _ in range(intervals.RESAMPLES)]
-    return intervals.interval(np.array(means))
+def interval(rows: Sequence[Row]) -> intervals.Interval | None:
+    """Returns the 95% interval of `pck`. A pair's target is its query."""
+    pictures = [(row["target"], row["source"]) for row in rows]
+    classes, shares = np.array([row["class"] for row in rows]), _shares(rows, "correct", 0) / 100
+    ones = np.ones(len(rows))
+    return intervals.interval(intervals.of_ratios(pictures, classes, shares, ones, pooled=True))
 
 
 def _at(alpha: int, rows: Sequence[Row], names: Mapping[int, str]) -> dict[str, Any]:

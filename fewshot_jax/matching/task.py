@@ -56,7 +56,7 @@ class Matching:
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return pck.summarise(rows, self.names, self.alphas)
 
-    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float]]:
+    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float] | None]:
         return {"pck_interval": pck.interval(rows)}
 
     def picture(self, scores: Flow, example: Example) -> UInt8[np.ndarray, "h w 3"]:

@@ -57,7 +57,7 @@ def test_a_run_leaves_its_workdir(finished):
     assert report == json.loads((finished / "reports/0001.json").read_text())
     assert (report["format_version"], report["step"], len(report["per_class"])) == (1, 4, 6)
     assert report["protocol"]["deviations"] == ["the scenes are synthetic"]
-    assert report["miou_interval"][0] <= report["miou"] <= report["miou_interval"][1]
+    assert report["miou_interval"] is None  # Six queries are too few.
     rows = [json.loads(line) for line in (finished / report["rows"]).read_text().splitlines()]
     assert [row["episode"] for row in rows] == list(range(6))
     assert Image.open(finished / report["picture"]).height == 6 * 248

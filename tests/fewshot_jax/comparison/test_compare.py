@@ -32,11 +32,6 @@ PROTOCOL = {
 NAMES = ["=1+1", "[/bold]x", "a|b *c* <i>d</i>", r"$\nope{$", "@café &amp; :cat:", "-2\x1b[31m\nb"]
 
 
-@pytest.fixture(autouse=True)
-def few_resamples(monkeypatch):
-    monkeypatch.setattr(intervals, "RESAMPLES", 300)
-
-
 @pytest.fixture
 def make(tmp_path, monkeypatch):
     """Writes a workdir as an evaluation does. Every query's IoU is `gain` above the default's."""
@@ -47,8 +42,15 @@ def make(tmp_path, monkeypatch):
         names = dict(enumerate(classes, 10 * fold))
         hits = np.random.default_rng(fold).integers(10, 80, PROTOCOL["episodes"]) + gain
         rows = [
-            {"episode": i, "class": [*names][i % len(names)], "query": f"q{i}"}
-            | {"supports": [support], "tp": tp, "fp": 0, "fn": 100 - tp, "tn": 9, "band": [0]}
+            {"episode": i, "class": [*names][i % len(names)], "query": f"q{fold} {i}"}
+            | {
+                "supports": [f"{support}{fold} {i}"],
+                "tp": tp,
+                "fp": 0,
+                "fn": 100 - tp,
+                "tn": 9,
+                "band": [0],
+            }
             for i, tp in enumerate(hits.tolist())
         ]
         content = {"method": "vat", "backbone": "resnet101", "experiment": "e1", "step": 9 + fold}
@@ -145,6 +147,13 @@ def test_a_paired_difference_is_sure_where_the_two_intervals_overlap(make):
     assert b.interval[0] < a.interval[1]
     assert (difference.label, difference.scores) == ("B − A", pytest.approx({0: 1, 1: 3}))
     assert difference.interval == pytest.approx((2, 2))
+
+
+def test_too_few_pictures_have_no_interval_and_a_note(make, monkeypatch):
+    monkeypatch.setattr(intervals, "MIN_QUERIES", 61)
+    table = compare(make("a"), make("b", gain=1, top={"experiment": "e2"}))
+    assert [line.interval for line in table.lines] == [None] * 4
+    assert "A score on under 61 query pictures has no interval." in table.notes
 
 
 def test_only_folds_with_the_same_episodes_are_paired(make):

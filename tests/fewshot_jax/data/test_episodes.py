@@ -115,3 +115,12 @@ def test_a_share_of_the_queries_lacks_the_class_and_nothing_else_changes():
 def test_a_class_in_every_picture_is_never_absent():
     plain = episodes.by_lines(lists(3), 1, seed=0)
     assert episodes.with_absences(plain, lists(3), 1.0, seed=0)(0) == plain(0)
+
+
+@pytest.mark.parametrize(("sizes", "counts"), [((2,) * 1000, (1000, 2000)), ((9, 9), (500, 500))])
+def test_the_default_count_leaves_no_class_out(sizes, counts):
+    data = lists(*sizes)
+    in_turn = episodes.balanced(data, 1, 1, episodes.covering(data, "balanced"), 0)
+    walked = episodes.released(data, 1, episodes.covering(data, "released"), 0)
+    assert (len(in_turn), len(walked)) == counts
+    assert {e.class_id for e in in_turn} == {e.class_id for e in walked} == data.names.keys()

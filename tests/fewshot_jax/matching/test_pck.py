@@ -72,7 +72,11 @@ def test_per_pair_per_point_and_per_class():
     assert summary["by_alpha"]["0.05"]["pck_per_point"] == pytest.approx(100 * 2 / 20)
 
 
-def test_the_interval_is_that_of_a_mean():
-    # Half of 400 pairs score 100 and half 0: 50 ± 1.96 × 50 / 20.
-    rows = [{"points": 1, "correct": [i % 2]} for i in range(400)]
-    assert pck.interval(rows) == pytest.approx((45.1, 54.9), abs=0.5)
+def test_the_interval_is_that_of_a_mean_over_pictures():
+    # Half of 400 pairs score 100 and half 0: 50 ± 1.96 × 50 / 20, however often they recur.
+    rows = [
+        {"class": 0, "source": f"s{i}", "target": f"t{i}", "points": 1, "correct": [i % 2]}
+        for i in range(400)
+    ]
+    assert pck.interval(rows * 3) == pytest.approx((45.1, 54.9), abs=0.05)
+    assert pck.interval(rows[:9] * 100) is None
