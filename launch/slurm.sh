@@ -31,6 +31,9 @@ fi
 
 # The first task to exit after a save must not end the others, whatever the cluster's defaults.
 step=(srun --kill-on-bad-exit=0 --wait=300)
+# JAX takes the GPU whose number is the task's on its node, and NCCL reaches the others directly.
+# So each task must see them all, and --gpus-per-task would show it only its own.
+step+=(--gpu-bind=none)
 # From 22.05 to 23.02, srun does not inherit this from the job.
 if [[ -n ${SLURM_CPUS_PER_TASK-} ]]; then step+=("--cpus-per-task=$SLURM_CPUS_PER_TASK"); fi
 step+=("$@" --distributed)
@@ -49,8 +52,22 @@ fi
 limit=${FEWSHOT_RESTARTS:-100}
 [[ $limit =~ ^(0|[1-9][0-9]*)$ ]] || fail "FEWSHOT_RESTARTS is '$limit'. It must be a whole number."
 
+# srun returns one status, and prefers that of a task which JAX aborted for having lost its peers.
+# So this passes srun's errors on, and prints each status that it says a task chose for itself.
+own_statuses() {
+  local line pattern='srun: error: .*: Exited with exit code ([0-9]+)$'
+  while IFS= read -r line || [[ -n $line ]]; do
+    printf '%s\n' "$line" >&2
+    if [[ $line =~ $pattern ]]; then echo "${BASH_REMATCH[1]}"; fi
+  done
+}
+
 status=0
-"${step[@]}" || status=$?
+{ own=$("${step[@]}" 2>&1 >&3 | own_statuses) || status=$?; } 3>&1
+# A save comes first. Otherwise the lowest is the cause: a user's error is 1.
+for code in $own; do
+  if ((status && (code == SAVED || (status != SAVED && code < status)))); then status=$code; fi
+done
 ((status == SAVED)) || exit "$status"
 
 # A time limit too short for any progress would otherwise repeat for ever.

@@ -6,6 +6,8 @@ import pytest
 
 from tests.launch.sites import AWKWARD, TWO_TASKS, end
 
+pytestmark = pytest.mark.slow
+
 
 def submit(site, plan, *arguments, options=()):
     return site.start("sbatch", *TWO_TASKS, *options, "launch/slurm.sh", "train", plan, *arguments)
@@ -28,21 +30,25 @@ def test_an_interrupt_saves_and_does_not_requeue(site):
     assert (end(job)[0], site.saved(), [*map(len, site.starts())]) == (130, True, [1, 1])
 
 
-@pytest.mark.parametrize(("plan", "status"), [("0", 0), ("0/1", 1), ("134", 134)])
+@pytest.mark.parametrize(("plan", "status"), [("0", 0), ("0/1", 1), ("1/-9", 1), ("0/-9", 137)])
 def test_a_run_that_ends_by_itself_is_not_requeued(site, plan, status):
     assert (end(submit(site, f"{plan},0"))[0], [*map(len, site.starts())]) == (status, [1, 1])
 
 
-def test_restarts_are_limited(site):
+def test_a_save_requeues_up_to_a_limit_however_the_other_tasks_end(site):
     site.environment["FEWSHOT_RESTARTS"] = "2"
-    status, output = end(submit(site, "143,143,143,0"))
+    status, output = end(submit(site, "143,143/-9,1/143,0"))
     assert (status, [*map(len, site.starts())]) == (1, [3, 3])
     assert "gave up after 2 restarts" in output
+    assert "task 1: Killed" in output
 
 
-def test_the_defaults_give_every_gpu_a_task(site):
-    assert end(site.start("sbatch", "launch/slurm.sh", "train", "0"))[0] == 0
-    assert len([*site.folder.glob("starts-*")]) == 8
+@pytest.mark.parametrize("options", [[], ["--gpus-per-task=1"]])
+def test_each_task_sees_the_gpu_that_jax_takes_and_its_neighbours(site, options):
+    task = ["bash", "-c", "echo $SLURM_LOCALID of $CUDA_VISIBLE_DEVICES"]
+    status, output = end(site.start("sbatch", *options, "launch/slurm.sh", *task))
+    assert status == 0
+    assert sorted(output.splitlines()) == sorted([f"{i} of 0,1,2,3" for i in range(4)] * 2)
 
 
 def test_gpus_without_a_task_are_refused(site):

@@ -12,6 +12,7 @@ SITE = Path(os.environ["SITE"])
 parser = argparse.ArgumentParser(allow_abbrev=False)
 for flag in ("job-name", "nodes", "gpus-per-node", "ntasks-per-node", "cpus-per-task", "time"):
     parser.add_argument(f"--{flag}")
+parser.add_argument("--gpus-per-task")
 parser.add_argument("--signal")
 parser.add_argument("--open-mode", choices=["append", "truncate"])
 parser.add_argument("--requeue", action="store_true")
@@ -34,6 +35,8 @@ job = {
     "SLURM_GPUS_ON_NODE": options.gpus_per_node,
     "SLURM_CPUS_PER_TASK": options.cpus_per_task,
 }
+if options.gpus_per_task:
+    job["SLURM_GPUS_PER_TASK"] = options.gpus_per_task
 while True:
     status = subprocess.call([script, *sys.argv[at + 1 :]], env=os.environ | job)
     if not (options.requeue and (SITE / "requeued").exists()):

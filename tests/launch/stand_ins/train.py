@@ -1,6 +1,7 @@
 """A cheap host of a run, with its exit statuses. It notes each start, and each save.
 
 Its first argument has a word for each start: an exit status, one for each host (`0/1`), or `wait`.
+A negative status is a signal that kills it.
 """
 
 import json
@@ -30,4 +31,6 @@ with starts.open("a") as log:
     log.write(json.dumps(sys.argv[2:]) + "\n")
 while plan == "wait" and not (site / "finish").exists():
     time.sleep(0.05)
+if plan.startswith("-"):
+    os.kill(os.getpid(), -int(plan))
 sys.exit(0 if plan == "wait" else int(plan))
