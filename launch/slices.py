@@ -3,32 +3,32 @@
 import dataclasses
 import json
 import shlex
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fewshot_jax.errors import InputError
+from launch import gcloud
 
 FOLDER = "fewshot-jax"  # In each worker's home.
 ARCHIVE = f"{FOLDER}.tar.gz"
-# Without these, ssh waits a long time for a worker that was preempted.
-_TIMEOUTS = ("-oConnectTimeout=10", "-oServerAliveInterval=15")
-
-
-class GcloudError(InputError):
-    """A gcloud command failed: here, in the cloud, or on a worker."""
+_SSH_OPTIONS = (
+    "-oBatchMode=yes",  # Fail rather than ask.
+    # Without these two, ssh waits a long time for a worker that was preempted.
+    "-oConnectTimeout=10",
+    "-oServerAliveInterval=15",
+)
 
 
 class State(NamedTuple):
     name: str  # One of the API's, or MISSING.
     by_user: bool = False
     error: str = ""
+    code: int = 0  # The error's, as google.rpc.Code numbers it.
 
 
 @dataclasses.dataclass(frozen=True)
 class Slice:
-    """Builds gcloud's command lines, for `call` to run or a dry run to print."""
+    """Builds gcloud's command lines, for `gcloud.call` to run or a dry run to print."""
 
     name: str
     zone: str
@@ -57,46 +57,33 @@ class Slice:
 
     def state(self) -> State:
         # Unlike `describe`, `list` tells a missing slice from a failed request.
-        listed = read(self._gcloud("queued-resources", "list", "--format=json"))
+        listed = gcloud.read(self._gcloud("queued-resources", "list", "--format=json"))
         for resource in json.loads(listed):
             if resource["name"].rpartition("/")[2] == self.name:
                 state = resource["state"]
-                error = state.get("failedData", {}).get("error", {}).get("message", "")
-                return State(state["state"], state.get("stateInitiator") == "USER", error)
+                error = state.get("failedData", {}).get("error", {})
+                by_user = state.get("stateInitiator") == "USER"
+                message, code = error.get("message", ""), error.get("code", 0)
+                return State(state["state"], by_user, message, code)
         return State("MISSING")
 
-    def jobs(self) -> set[str]:
-        """Returns the workers' distinct answers to `worker.sh status`. All must answer."""
-        lines = read(self.worker("status")).splitlines()
+    def answers(self, question: str, *arguments: str) -> set[str]:
+        """Returns the workers' distinct answers to a question of worker.sh. All must answer."""
+        try:
+            lines = gcloud.read(self.worker(question, *arguments)).splitlines()
+        except gcloud.WorkerError as error:  # As one may while it shuts down.
+            raise gcloud.GcloudError(str(error)) from None
         return {line.removeprefix("job: ") for line in lines if line.startswith("job: ")}
 
     def _shell(self, script: str) -> list[str]:
-        return self._to_workers("ssh", self.name, f"--command={script}")
+        command = f"--command={script} || exit {gcloud.WORKER_FAILED}"
+        return self._to_workers("ssh", self.name, command)
 
     def _to_workers(self, tool: str, *arguments: str) -> list[str]:
-        flags = [f"--{tool}-flag={option}" for option in _TIMEOUTS]
+        flags = [f"--{tool}-flag={option}" for option in _SSH_OPTIONS]
         flags += ["--internal-ip"] if self.internal_ip else []
         return self._gcloud("tpu-vm", tool, *arguments, "--worker=all", *flags)
 
     def _gcloud(self, *arguments: str) -> list[str]:
         project = [f"--project={self.project}"] if self.project else []
         return ["gcloud", "compute", "tpus", *arguments, f"--zone={self.zone}", *project, "--quiet"]
-
-
-def call(command: Sequence[str]) -> None:
-    """Runs gcloud with its output on the terminal."""
-    _run(command, capture=False)
-
-
-def read(command: Sequence[str]) -> str:
-    return _run(command, capture=True)
-
-
-def _run(command: Sequence[str], capture: bool) -> str:
-    result = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=capture, text=True, errors="replace"
-    )
-    if result.returncode:
-        failure = f"`{shlex.join(command[:5])}` ended with status {result.returncode}."
-        raise GcloudError(f"{failure}\n{result.stderr or ''}".strip())
-    return result.stdout

@@ -1,22 +1,20 @@
 """Trains on a Cloud TPU slice, and resumes on a new one after each preemption."""
 
 import argparse
-import os
+import dataclasses
 import re
 import shlex
 import shutil
-import subprocess
-import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from fewshot_jax.errors import require
+from launch import archive, gcloud, keys
 from launch.commands import exit_with, flag_value, say, split
-from launch.slices import ARCHIVE, Slice, call
+from launch.slices import ARCHIVE, Slice
 from launch.supervisor import Job, Supervisor
 
-ROOT = Path(__file__).parents[1]
 RUNTIMES = {
     "v2": "tpu-ubuntu2204-base",
     "v3": "tpu-ubuntu2204-base",
@@ -49,11 +47,15 @@ def main(arguments: Sequence[str]) -> int:
     tpu = Slice(options.name, options.zone, options.project, options.internal_ip)
     if options.action == "run":
         return _run(tpu, options, command)
-    if options.action == "create" and not options.dry_run:
+    if options.dry_run:
+        _show(_single_command(tpu, options))
+    elif options.action == "create":
         Supervisor(tpu, _create_flags(options), options.poll).acquire()
         _remind(tpu)
     else:
-        (_show if options.dry_run else call)(_single_command(tpu, options))
+        if options.action != "delete":
+            keys.prepare()
+        gcloud.call(_single_command(tpu, options))
     return 0
 
 
@@ -65,45 +67,34 @@ def _single_command(tpu: Slice, options: argparse.Namespace) -> list[str]:
 
 
 def _run(tpu: Slice, options: argparse.Namespace, command: Sequence[str]) -> int:
+    workdir = flag_value(command, "--workdir") or ""
     require(
-        (flag_value(command, "--workdir") or "").startswith(("gs://", "/")),
+        re.match(r"gs://\w|/", workdir),  # Only the workers know what a path is mounted from.
         "The workdir must outlive the slice. Give the command --workdir=gs://BUCKET/NAME, or the "
         "absolute path of a folder that every worker mounts.",
     )
-    flags, command = _create_flags(options), [*command, "--distributed"]
+    supervisor = Supervisor(tpu, _create_flags(options), options.poll)
+    job = Job([*command, "--distributed"], workdir, Path(ARCHIVE), options.setup)
     if options.dry_run:
-        steps = Job(command, Path(ARCHIVE), options.setup).steps(tpu)
-        ending = [tpu.delete()] if options.delete else []
-        for step in [tpu.create(flags), *steps, tpu.worker("follow"), *ending]:
+        steps = [tpu.create(supervisor.create_flags), *job.install(tpu), job.start(tpu)]
+        for step in [*steps, tpu.worker("follow"), *([tpu.delete()] if options.delete else [])]:
             _show(step)
         return 0
     # Packed once, so that edits to the clone cannot reach a run that is resumed.
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(command, _pack(Path(folder, ARCHIVE)), options.setup)
+        packed = archive.pack(Path(folder, ARCHIVE), flag_value(command, "--config"))
+        keys.prepare()
         try:
-            status = Supervisor(tpu, flags, options.poll).run(job, options.restarts)
+            status = supervisor.run(dataclasses.replace(job, archive=packed), options.restarts)
+            if options.delete:
+                supervisor.delete()
         except BaseException:
             say(f"Leaving {tpu.name} as it is. Any run on it goes on, but nothing restarts it.")
             _remind(tpu)
             raise
-    if options.delete:
-        call(tpu.delete())
-    else:
+    if not options.delete:
         _remind(tpu)
     return status
-
-
-def _pack(archive: Path) -> Path:
-    """Packs the clone as it stands, without what git ignores."""
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    result = subprocess.run(listing, cwd=ROOT, capture_output=True)
-    require(not result.returncode, f"{ROOT} must be a git clone, so that git can list its files.")
-    with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
-        for name in os.fsdecode(result.stdout).split("\0"):
-            if name and (ROOT / name).exists():
-                tar.add(ROOT / name, name)
-    say(f"Packed {ROOT} into {archive.stat().st_size / 1e6:.1f} MB.")
-    return archive
 
 
 def _create_flags(options: argparse.Namespace) -> list[str]:

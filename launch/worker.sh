@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What launch.tpu runs on each worker of a slice. The job outlives the SSH connection.
-# gcloud sends a command again when its connection drops, so each of these is safe to repeat.
+# A command is sent again when its connection drops, so each of these is safe to repeat.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p .job
@@ -16,6 +16,24 @@ install() {
   .tools/bin/uv sync --quiet --locked --no-dev --extra tpu --python 3.12
   activate
   bash -e -o pipefail -c "$1"
+}
+
+# storage PATH. Says whether files there would outlive this machine, which has only its boot disk:
+# any other disk or server was attached by the user.
+storage() {
+  local path=$1 type source boot
+  # With its links followed, the nearest folder that exists is where the rest would be made.
+  path=$(realpath --canonicalize-missing -- "$path")
+  while [[ ! -e $path ]]; do path=$(dirname "$path"); done
+  read -r type source < <(df --output=fstype,source "$path" | tail -n 1)
+  read -r _ boot < <(df --output=fstype,source / | tail -n 1)
+  if [[ $source != "$boot" && $source != /dev/loop* && ! $type =~ ^(.*tmpfs|ramfs|overlay)$ ]]; then
+    echo "job: mounted"
+  elif [[ -d $1 && -n $(ls -A "$1") ]]; then
+    echo "job: local files"
+  else
+    echo "job: local"
+  fi
 }
 
 # start ATTEMPT DIGEST COMMAND...

@@ -2,13 +2,13 @@ import shutil
 
 import pytest
 
-from tests.launch.sites import Site
+from tests.launch.sites import TOOLS, Site
 
 
 @pytest.fixture
 def site(tmp_path):
-    if not shutil.which("flock"):
-        pytest.skip("the stand-in workers need Linux's flock and setsid")
+    if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
+        pytest.skip(f"the stand-in workers need {', '.join(missing)}")
     site = Site(tmp_path)
     yield site
     site.close()

@@ -13,7 +13,10 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-TOOLS = "bash dirname flock git gzip mkdir rm setsid sleep tail tar touch true"
+TOOLS = [
+    *("bash", "dirname", "flock", "git", "gzip", "ls", "mkdir", "realpath", "rm", "setsid"),
+    *("sleep", "ssh-add", "ssh-agent", "ssh-keygen", "tail", "tar", "touch", "true"),
+]
 AWKWARD = [
     "two  spaces",
     "it's",
@@ -35,7 +38,7 @@ class Site:
         self.folder, self.clone, self.started = folder, folder / "a clone", []
         self.bin = folder / "bin"
         self.bin.mkdir()
-        for tool in TOOLS.split():
+        for tool in TOOLS:
             (self.bin / tool).symlink_to(shutil.which(tool))
         for script in (ROOT / "tests/launch/stand_ins").glob("*.py"):
             command = shlex.join([sys.executable, "-IS", str(script)])
@@ -56,7 +59,12 @@ class Site:
             "JAX_PLATFORMS": "cpu",
             "TPU_SKIP_MDS_QUERY": "1",
         }
-        subprocess.run(["git", "init", "--quiet", self.clone], env=self.environment, check=True)
+        self.run("git", "init", "--quiet")
+        self.run("git", "add", ".")
+
+    def run(self, *command):
+        options = {"cwd": self.clone, "env": self.environment, "stdin": subprocess.DEVNULL}
+        return subprocess.check_output(command, text=True, **options)
 
     def copy(self, *names):
         for name in names:
@@ -105,6 +113,12 @@ class Site:
 
     def saved(self):
         return all((self.folder / f"saved-{host}").exists() for host in range(2))
+
+    def mounting(self, kind="nfs", source="10.0.0.2:/share"):
+        """Returns a folder, and the --setup that mounts it on a worker."""
+        folder = self.folder / "mnt"
+        folder.mkdir(exist_ok=True)
+        return folder, f"--setup=echo {folder} {kind} {source} >~/mounts"
 
     def mark(self, name):
         (self.folder / name).touch()

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import tomllib
 
+import pytest
+
 from tests.launch.sites import ROOT
 
 
@@ -25,6 +27,7 @@ def test_the_build_context_is_what_is_copied_and_all_that_the_wheel_needs():
     assert copied == folders | {"pyproject.toml", "uv.lock", "README.md", "LICENSE"}
 
 
+@pytest.mark.slow
 def test_the_lock_file_satisfies_each_install():
     installs = [words for words in instructions("RUN") if words[:2] == ["uv", "sync"]]
     assert installs

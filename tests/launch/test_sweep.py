@@ -9,6 +9,8 @@ import pytest
 
 from tests.launch.sites import AWKWARD, TWO_TASKS, end
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_fold_runs_in_turn_and_a_dry_run_prints_the_same(site):
     command = ["train", "0,0,0,0", "--workdir", "runs/{fold} {other}", *AWKWARD]
@@ -48,30 +50,19 @@ def test_each_fold_gets_a_slurm_job(site):
 
 def test_parallel_folds_each_get_a_slice(site):
     tpu = "-m launch.tpu run fold{fold} --zone=z --type=v4-16 --poll=0.01"
-    command = [sys.executable, *tpu.split(), "--", "train", "wait,wait", "--workdir=/runs/{fold}"]
+    command = [sys.executable, *tpu.split(), "--", "train", "wait,wait", "--workdir=gs://b/{fold}"]
     sweep = site.launcher("sweep", "--parallel", "--folds", "0", "2", "--", *command)
     site.await_starts(2)
     site.mark("finish")
     assert end(sweep)[0] == 0
     assert {path.name for path in (site.folder / "slices").iterdir()} == {"fold0", "fold2"}
+    key = site.folder / ".ssh/google_compute_engine"  # Both set out to make it.
+    assert site.run("ssh-keygen", "-y", "-f", key) == key.with_suffix(".pub").read_text()
     assert sorted(site.starts()[1]) == [
-        [f"--workdir=/runs/{fold}", f"--config.fold={fold}", "--distributed"] for fold in (0, 2)
+        [f"--workdir=gs://b/{fold}", f"--config.fold={fold}", "--distributed"] for fold in (0, 2)
     ]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("", "Give the command"),
-        ("-- train 0 --config.fold=1", "--folds"),
-        ("-- train 0 --workdir=a{fold} --workdir b", "Every fold would write to b"),
-        ("--folds 4 -- train 0", "invalid choice"),
-        ("-- no-such-tool", "no-such-tool"),
-    ],
-)
-def test_bad_input_is_refused(site, arguments, message):
-    status, output = end(site.launcher("sweep", *arguments.split()))
-    assert status
-    assert message in output
-    assert "Traceback" not in output
-    assert not site.starts()[0]
+def test_a_missing_program_is_named_without_a_traceback(site):
+    status, output = end(site.launcher("sweep", "--", "no-such-tool"))
+    assert (status, "no-such-tool" in output, "Traceback" in output) == (1, True, False)

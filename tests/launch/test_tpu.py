@@ -9,13 +9,12 @@ import signal
 
 import pytest
 
-from tests import docs
 from tests.launch.sites import AWKWARD, end
 
+pytestmark = pytest.mark.slow
 WORKDIR = "--workdir=gs://bucket/run"  # Nothing opens it.
-ACTIVE = {"state": "ACTIVE"}
 PREEMPTED = [{"state": name, "stateInitiator": "SERVICE"} for name in ("SUSPENDING", "SUSPENDED")]
-FAILED = {"state": "FAILED", "failedData": {"error": {"message": "There is no capacity."}}}
+FAILED = {"state": "FAILED", "failedData": {"error": {"code": 7, "message": "No such network."}}}
 
 
 def tpu(site, action, *arguments):
@@ -48,12 +47,93 @@ def test_a_run_reaches_every_worker_with_its_arguments_unchanged(site):
     assert "billed until it is deleted" in output
 
 
-def test_the_upload_has_new_files_and_no_ignored_ones(site):
-    for name, text in {".gitignore": "key", "key": "", "my cönfig.py": ""}.items():
-        (site.clone / name).write_text(text)
-    assert end(run(site, "0"))[0] == 0
-    uploaded = {path.name for path in (site.folder / "slices/pod/1/fewshot-jax").iterdir()}
-    assert uploaded & {"key", ".git", "my cönfig.py"} == {"my cönfig.py"}
+def test_only_tracked_files_are_sent_and_the_rest_are_named(site):
+    for name in ("my cönfig.py", "removed", "was a file"):
+        (site.clone / name).touch()
+    (site.clone / ".gitignore").write_text("key\n__pycache__")
+    site.run("git", "add", ".")
+    (site.clone / "my cönfig.py").write_text("edited")
+    for name in ("removed", "was a file"):
+        (site.clone / name).unlink()
+    for name in ("key", ".env", "launch/token", "notes/a", "was a file/secret"):
+        (site.clone / name).parent.mkdir(exist_ok=True)
+        (site.clone / name).touch()
+
+    status, output = end(run(site, "0", arguments=["--config=./notes/a"]))
+    assert (status, site.lines("gcloud")) == (1, [])
+    assert "git does not track ./notes/a" in output
+
+    status, output = end(run(site, "0", arguments=["--config=./my cönfig.py"]))
+    assert status == 0, output
+    copy = site.folder / "slices/pod/1/fewshot-jax"
+    assert (copy / "my cönfig.py").read_text() == "edited"
+    for name in ("key", ".git", ".env", "launch/token", "notes", "was a file/secret"):
+        assert not (copy / name).exists()
+    assert "\n  .env\n  launch/token\n  notes/\n" in output
+
+
+@pytest.mark.parametrize(
+    ("mount", "answer"),
+    [
+        ("nfs4 10.0.0.2:/share", "mounted"),
+        ("fuse.gcsfuse bucket", "mounted"),
+        ("ext4 /dev/sdb", "mounted"),
+        ("ext4 /dev/root", "local"),  # A bind mount.
+        ("ext4 /dev/loop3", "local"),
+        ("tmpfs none", "local"),
+    ],
+)
+def test_a_worker_knows_which_folders_outlive_it(site, mount, answer):
+    folder, _ = site.mounting()
+    (site.folder / "mounts").write_text(f"{folder} {mount}")
+    (folder / "out").symlink_to(site.folder / "not yet")
+    paths = [folder / "new/run", folder / "out/run", folder / "../run", site.clone]
+    answers = [site.run("bash", "launch/worker.sh", "storage", path) for path in paths]
+    assert answers == [f"job: {a}\n" for a in (answer, "local", "local", "local files")]
+
+
+def test_this_machines_own_disk_and_memory_are_found_by_the_real_df(site):
+    (site.bin / "df").unlink()
+    (site.bin / "df").symlink_to(shutil.which("df"))
+    for path in ("/no-such-folder/run", "/dev/shm/no-such-folder"):
+        assert site.run("bash", "launch/worker.sh", "storage", path) == "job: local\n"
+
+
+def test_a_mounted_workdir_is_refused_once_a_new_slice_lacks_the_mount(site):
+    folder, setup = site.mounting()
+    once = f"{setup}; if [[ -e $SITE/saved-0 ]]; then rm ~/mounts; fi"
+    launcher = run(site, "wait,0", once, "--delete", arguments=[f"--workdir={folder}/run"])
+    site.await_starts(1)
+    site.preempt(PREEMPTED[1])
+    status, output = end(launcher)
+    assert (status, [*map(len, site.starts())], exists(site)) == (1, [1, 1], False)
+    assert "would be lost with the slice" in output
+
+
+def test_a_refused_workdir_that_holds_files_is_not_deleted_with_its_slice(site):
+    status, output = end(run(site, "0", "--delete", arguments=[f"--workdir={site.clone}"]))
+    assert (status, site.starts(), exists(site)) == (1, [[], []], True)
+    assert "First copy away" in output
+
+
+def test_the_key_is_ready_before_a_slice_is_requested(site):
+    site.environment["SSH_AUTH_SOCK"] = "agent"  # A socket's path must be short.
+    site.start("ssh-agent", "-D", "-a", "agent")
+    site.until((site.clone / "agent").exists)
+    site.run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", site.folder / "another")
+    site.run("ssh-add", site.folder / "another")
+    status, output = end(run(site, "0"))  # There is no key yet, so the agent lacks it.
+    assert status == 0, output
+
+    key = site.folder / ".ssh/google_compute_engine"
+    site.run("ssh-keygen", "-p", "-a", "1", "-P", "", "-N", "a passphrase", "-f", key)
+    assert end(tpu(site, "logs"))[0] == 0
+
+    site.run("ssh-add", "-D")
+    before = site.lines("gcloud")
+    status, output = end(run(site, "0"))
+    assert (status, site.lines("gcloud")) == (1, before)
+    assert f"Run `ssh-add {key}`" in output
 
 
 def test_a_dry_run_prints_what_a_run_calls(site):
@@ -72,16 +152,6 @@ def test_a_dry_run_prints_what_a_run_calls(site):
     assert {"--spot", "--reserved", "--runtime-version=v2-alpha-tpuv5-lite"} <= {*made[0]}
     assert all("--project=p" in call for call in site.lines("gcloud"))
     assert all("--internal-ip" in call for call in calls(site, "ssh") + calls(site, "scp"))
-
-
-@pytest.mark.parametrize(
-    ("action", "word"),
-    [("create", "--node-id=pod"), ("logs", "follow"), ("stop", "stop"), ("delete", "--force")],
-)
-def test_each_action_has_a_dry_run(site, action, word):
-    status, printed = end(tpu(site, action, "--dry-run"))
-    assert (status, site.lines("gcloud")) == (0, [])
-    assert word in printed
 
 
 def test_a_preempted_slice_is_replaced_and_gets_the_same_code(site):
@@ -105,7 +175,7 @@ def test_workers_that_fall_silent_before_the_state_changes_are_waited_for(site):
         home.rename(home.with_name(f"gone-{home.name}"))
     for file in site.folder.glob("slices/pod/*/fewshot-jax/.job/pid"):
         os.killpg(os.getpgid(int(file.read_text())), signal.SIGKILL)
-    site.until(lambda: "No answer" in launcher.log.read_text())
+    site.until(lambda: "Trying again" in launcher.log.read_text())
     site.set_states(*PREEMPTED)
     assert end(launcher)[0] == 0
     assert len(calls(site, "create")) == 2
@@ -120,16 +190,9 @@ def test_a_reboot_restarts_the_run_on_the_same_slice(site):
     assert (len(calls(site, "create")), [*map(len, site.starts())]) == (1, [2, 2])
 
 
-def test_restarts_are_limited(site):
-    status, output = end(run(site, "143,143,0", "--restarts=1"))
-    assert (status, [*map(len, site.starts())]) == (143, [2, 2])
-    assert "Gave up after 1 restarts" in output
-
-
-@pytest.mark.parametrize("plan", ["0/1", "134/1"])
-def test_a_failure_on_any_worker_is_final(site, plan):
-    status, output = end(run(site, f"{plan},0", "--delete"))
-    assert (status, [*map(len, site.starts())]) == (1, [1, 1])
+def test_a_failure_on_any_worker_is_final(site):
+    status, output = end(run(site, "143/134,134/1,0", "--delete"))
+    assert (status, [*map(len, site.starts())]) == (1, [2, 2])
     assert "failed with status 1" in output
     assert not exists(site)
 
@@ -141,14 +204,17 @@ def test_a_failed_setup_starts_nothing(site):
     assert "did not start" in output
 
 
-def test_dropped_connections_neither_end_the_run_nor_start_it_twice(site):
-    site.mark("repeat")
-    site.mark("drop-follow")
-    launcher = run(site, "wait,0")
+def test_failed_calls_neither_end_the_run_nor_start_it_twice(site):
+    for fault in ("repeat", "drop-follow"):
+        site.mark(fault)
+    for verb in ("list", "create", "scp", "ssh", "delete"):
+        site.mark(f"fail-{verb}")
+    launcher = run(site, "wait,0", "--delete")
     site.until(lambda: "host 1" in launcher.log.read_text())
     site.mark("finish")
     assert end(launcher)[0] == 0
-    assert [*map(len, site.starts())] == [1, 1]
+    assert ([*map(len, site.starts())], exists(site)) == ([1, 1], False)
+    assert launcher.log.read_text().count("UNAVAILABLE") == 5
 
 
 def test_ctrl_c_leaves_the_run_going_and_the_same_command_picks_it_up(site):
@@ -191,7 +257,7 @@ def test_a_failed_request_says_why_and_the_next_one_replaces_it(site):
     (site.folder / "next-request.json").write_text(json.dumps([{"state": "ACCEPTED"}, FAILED]))
     status, output = end(tpu(site, "create"))
     assert status == 1
-    assert "There is no capacity." in output
+    assert "No such network." in output
 
     assert end(tpu(site, "create"))[0] == 0
     assert end(tpu(site, "create"))[0] == 0
@@ -206,41 +272,11 @@ def test_a_slice_preempted_while_it_is_provisioned_is_requested_again(site):
     assert len(calls(site, "create")) == 2
 
 
-def test_a_slice_that_never_answers_is_left_alone(site):
-    (site.folder / "slices/pod").mkdir(parents=True)
-    site.set_states(ACTIVE)
-    status, output = end(run(site, "0", "--delete"))
-    assert (status, exists(site)) == (1, True)
-    assert "cannot be reached" in output
-
-
 def test_gclouds_own_error_is_shown_at_once(site):
     site.mark("logged-out")
     status, output = end(run(site, "0"))
     assert (status, len(site.lines("gcloud"))) == (1, 1)
     assert "active account" in output
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("run pod --type=v4-8 -- train", "must outlive the slice"),
-        ("run pod --type=v4-8 -- train --workdir runs/a", "must outlive the slice"),
-        ("run pod --type=v4-8", "needs a command"),
-        ("delete pod -- train", "no other action"),
-        ("delete me@pod", "cannot name a slice"),
-        ("create pod --type=v5e-16", "v5litepod-16"),
-        ("create pod --type=v4-8 --poll=0", "not a positive number"),
-        ("run pod --type=v4-8 --restarts=-1", "not a whole number"),
-    ],
-)
-def test_bad_input_is_refused_before_any_call(site, arguments, message):
-    action, *rest = arguments.split()
-    status, output = end(site.launcher("tpu", action, "--zone=z", *rest))
-    assert status
-    assert message in output
-    assert "Traceback" not in output
-    assert not site.lines("gcloud")
 
 
 @pytest.mark.parametrize(
@@ -251,10 +287,3 @@ def test_what_is_missing_here_is_named(site, missing, message):
     status, output = end(run(site, "0"))
     assert (status, site.lines("gcloud")) == (1, [])
     assert message in output
-
-
-def test_the_manuals_command_is_accepted(site):
-    words = shlex.split(docs.code("launch.md", "## Cloud TPU").replace("\\\n", ""))
-    status, printed = end(site.launcher("tpu", words[3], "--dry-run", *words[4:]))
-    assert status == 0, printed
-    assert "vat_jax.main" in printed

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.verify
 
 def training(site, method, config, flags):
     site.copy("fewshot_jax", f"{method}_jax")
+    site.run("git", "add", ".")
     return [
         *("-m", f"{method}_jax.main", f"--config={config}", *flags),
         f"--workdir={workdir(site)}",
@@ -24,11 +25,11 @@ def training(site, method, config, flags):
 
 
 def workdir(site):
-    return site.folder / "it's a $run"
+    return site.mounting()[0] / "it's a $run"
 
 
 def steps(site):
-    return [line["step"] for line in site.lines(f"{workdir(site).name}/metrics")]
+    return [line["step"] for line in site.lines(f"mnt/{workdir(site).name}/metrics")]
 
 
 def check_resumed(site, process):
@@ -43,6 +44,7 @@ def check_resumed(site, process):
 
 def test_vat_resumes_on_a_new_slice_after_a_preemption(site):
     options = ["pod", "--zone=z", "--type=v5litepod-8", "--spot", "--poll=0.1"]
+    options.append(site.mounting()[1])
     command = ["python", *training(site, "vat", "demo", tiny.VAT)]
     launcher = site.launcher("tpu", "run", *options, "--", *command)
     site.until(lambda: len(steps(site)) >= 2)

@@ -36,11 +36,14 @@ def parse():
             add("name" if tool == "ssh" else "source")
             add("--command" if tool == "ssh" else "destination")
             add("--worker", choices=["all"], required=True)
-            add(f"--{tool}-flag", action="append")
+            add(f"--{tool}-flag", action="append", dest="flags")
             add("--internal-ip", action="store_true")
         case other:
             sys.exit(f"ERROR: no such command: {other}")
-    return parser.parse_args(sys.argv[5:])
+    options = parser.parse_args(sys.argv[5:])
+    if "flags" in options and "-oBatchMode=yes" not in options.flags:
+        parser.error("ssh may ask the terminal for a passphrase, even under --quiet")
+    return options
 
 
 def states(name):
@@ -85,7 +88,21 @@ def homes(name):
     return found
 
 
+def check_agent():
+    """Before a copy to several workers, gcloud looks for its key in any agent that has keys."""
+    key = SITE / ".ssh/google_compute_engine"
+    agent = subprocess.run(["ssh-add", "-L"], capture_output=True, text=True)
+    held = key.with_suffix(".pub").read_text().split()[1] in agent.stdout
+    if not agent.returncode and not held:
+        fail("SSH Key is not present in the SSH agent.")
+
+
+def fail(message):
+    sys.exit(f"ERROR: (gcloud.{'.'.join(sys.argv[1:5])}) {message}")
+
+
 def scp(options):
+    check_agent()
     name, _, path = options.destination.partition(":")
     for home in homes(name):
         shutil.copy(options.source, home / path)
@@ -116,5 +133,8 @@ def ssh(options):
 with (SITE / "gcloud.jsonl").open("a") as log:
     log.write(json.dumps(sys.argv[1:]) + "\n")
 if (SITE / "logged-out").exists():
-    sys.exit("ERROR: You do not currently have an active account selected.")
+    fail("You do not currently have an active account selected.")
+if (flake := SITE / f"fail-{sys.argv[4]}").exists():
+    flake.unlink()
+    fail("UNAVAILABLE: The service is currently unavailable.")
 {"list": list_, "create": create, "delete": delete, "scp": scp, "ssh": ssh}[sys.argv[4]](parse())
