@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from fewshot_jax import devices, files, methods, model_folder
+from fewshot_jax import devices, files, limits, methods, model_folder, stopping
 from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation.pictures import Picture
@@ -18,6 +19,7 @@ from fewshot_jax.matching.task import predict_flow
 from fewshot_jax.matching.views import squash_picture
 from fewshot_jax.reading.keypoints import read_keypoints
 from fewshot_jax.reading.pictures import picture_orientation, read_picture
+from fewshot_jax.results import OVERWRITE_HELP, Results, json_bytes
 from fewshot_jax.terminal import Parser, local_or_bucket, local_path
 
 FORMAT_VERSION = 1
@@ -28,7 +30,7 @@ _LOG = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
     out = options.out
-    require(out.is_dir() or not out.exists(), f"{out} is a file. Pass a folder as --out.")
+    results = Results(out, "match", options.overwrite)
     first, second = read_picture(options.first), read_picture(options.second)
     for path in (options.first, options.second):
         if picture_orientation(path) != 1:  # Pillow and MATLAB, for two, leave it as it is stored.
@@ -46,20 +48,31 @@ def main(arguments: Sequence[str]) -> None:
     folder = model_folder.find(options.model)
     config = model_folder.read_card(folder).config
     methods.check_task(config, "matching", options.model)
-    out.mkdir(parents=True, exist_ok=True)
 
-    flow = _flow(folder, config, source=second, target=first)
+    with stopping.at_once(), results:
+        results.claim(_OUTPUTS)
+        flow = _flow(folder, config, source=second, target=first)
+        results.store("matches", _contents(flow, first, second, names, points), {})
+        results.tidy()
+    _LOG.info("Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out)
+
+
+def _contents(
+    flow: Flow,
+    first: Picture,
+    second: Picture,
+    names: Sequence[str],
+    points: Float[np.ndarray, "points 2"],
+) -> dict[str, bytes]:
     shares = points / first.shape[1::-1]  # Of the sides, so each picture may have its own.
     moved = (shares + flow_at(flow, shares, 1)) * second.shape[1::-1]
-
     matches = [
         {"name": name, "from": start.tolist(), "to": end.round(2).tolist()}
         for name, start, end in zip(names, points, moved, strict=True)
     ]
-    files.write_json(out / "matches.json", "matches", FORMAT_VERSION, {"matches": matches})
-    files.write(out / "matches.png", encode_png(drawing.lines(first, points, second, moved)))
-    files.write(out / "warped.png", encode_png(drawing.warp(second, flow, first.shape)))
-    _LOG.info("Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out)
+    listed = json_bytes("matches", FORMAT_VERSION, {"matches": matches})
+    drawn = drawing.lines(first, points, second, moved), drawing.warp(second, flow, first.shape)
+    return dict(zip(_OUTPUTS, [listed, *map(encode_png, drawn)], strict=True))
 
 
 def _flow(folder: files.Location, config: ConfigDict, source: Picture, target: Picture) -> Flow:
@@ -68,7 +81,9 @@ def _flow(folder: files.Location, config: ConfigDict, source: Picture, target: P
     variables = model_folder.read_variables(folder, method, config)
     pair = np.stack([squash_picture(picture, config.image_size) for picture in (source, target)])
     with jax.default_matmul_precision(config.precision):
-        flow = np.asarray(jax.jit(functools.partial(predict_flow, method))(variables, pair[None]))
+        step = jax.jit(functools.partial(predict_flow, method))
+        limits.check_memory(step, variables, pair[None])
+        flow = np.asarray(step(variables, pair[None]))
     require(np.isfinite(flow).all(), "The model's output is not finite. Check its weights.")
     return flow[0]
 
@@ -91,4 +106,5 @@ def _parser() -> Parser:
         help="a matching model's folder or workdir",
     )
     add("--out", required=True, metavar="DIR", help="a folder for the results")
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     return parser

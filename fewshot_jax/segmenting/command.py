@@ -6,14 +6,16 @@ import logging
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from fewshot_jax import devices, methods, model_folder
+from fewshot_jax import devices, methods, model_folder, stopping
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.files import Location
 from fewshot_jax.reading.masks import Key
+from fewshot_jax.results import OVERWRITE_HELP, Results, content_digest
 from fewshot_jax.segmenting import outputs, queries, supports
 from fewshot_jax.segmenting.drawing import printable
 from fewshot_jax.segmenting.model import Model, locate
+from fewshot_jax.segmenting.run import Query, Run, Wanted, task_digest
 from fewshot_jax.segmenting.segmenter import SegmentationTask
 from fewshot_jax.terminal import Parser, local_or_bucket, local_path
 
@@ -23,50 +25,61 @@ _LOG = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
     out, names = options.out, dict(options.name)
-    require(out.is_dir() or not out.exists(), f"{out} is a file. Pass a folder as --out.")
+    results = Results(out, "segment", options.overwrite, outputs.SUBFOLDERS)
     require(len(names) == len(set(options.name)), "--name gives a class two names. Keep one.")
     pictures, masks = zip(*options.support, strict=True)
     paths = queries.expand(options.queries, masks)
-    queries.check_apart([*pictures, *masks, *paths], outputs.folders(out))
+    folders = [out, *(out / name for name in outputs.SUBFOLDERS)]
+    queries.check_apart([*pictures, *masks, *paths], folders)
 
-    folder = locate(options.model)
-    config = model_folder.read_card(folder).config
-    methods.check_task(config, "segmentation", folder)
+    model = locate(options.model)
+    config = model_folder.read_card(model).config
+    methods.check_task(config, "segmentation", model)
     read = supports.read(
         options.support, config.image_size, options.mask_kind, names, "--mask-kind"
     )
-    writer = outputs.Writer(out, read.legend, options.probabilities, options.coco)
+    outputs.check(read.legend)
     for (id_, name), shown in zip(read.legend.classes[1:], read.shown, strict=True):
         _LOG.info("Label %d is %s, in %d of the supports.", id_, printable(name), shown.sum())
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
-    devices.keep_compiled_programs()
-    task = SegmentationTask(Model.load(folder), read)
-    try:
-        stems = queries.output_stems(paths)
-        done = sum(_segment(task, writer, *job) for job in zip(paths, stems, strict=True))
-    finally:
-        writer.finish()  # An interrupted run still lists what it wrote.
-    _LOG.info("Wrote the results for %d of %d queries in %s", done, len(paths), out)
+    given = list(map(Query, paths, queries.output_stems(paths)))
+    task, wanted = task_digest(model, read), Wanted(options.probabilities, options.coco)
+    with stopping.at_once(), results, Run(results, task, read.legend, given, wanted) as run:
+        done = _segment_all(run, model, read, given)
+    _LOG.info("The results for %d of %d queries are in %s", done, len(paths), out)
     require(
         done == len(paths),
-        f"{len(paths) - done} of {len(paths)} queries failed. {out / 'predictions.json'} lists "
+        f"{len(paths) - done} of {len(paths)} queries failed. {out / outputs.PREDICTIONS} lists "
         "them, with the causes.",
     )
 
 
-def _segment(task: SegmentationTask, writer: outputs.Writer, query: Path, stem: str) -> bool:
+def _segment_all(run: Run, model: Location, read: supports.Supports, given: list[Query]) -> int:
+    """Returns how many queries have a result."""
+    if earlier := len(given) - run.remaining:
+        _LOG.info("An earlier run has done %d of the %d queries.", earlier, len(given))
+    devices.keep_compiled_programs()
+    task = SegmentationTask(Model.load(model), read) if run.remaining else None
+    names, done = dict(read.legend.classes), 0
+    for query in given:
+        if task and not run.entry(query):
+            _segment(run, task, query)
+        if entry := run.entry(query):
+            scores = (f"{names[c['id']]} {c['presence']:.2f}" for c in entry["classes"])
+            print(printable(f"{query.path}: presence of {', '.join(scores)}"), flush=True)
+            done += 1
+    return done
+
+
+def _segment(run: Run, task: SegmentationTask, query: Query) -> None:
     try:
-        prediction = task.predict(query)
-        writer.add(query, stem, prediction)
+        run.add(query, content_digest(query.path), task.predict(query.path))
     except (InputError, OSError) as error:
-        _LOG.error("%s", printable(f"Skipped {query}: {error}"))
-        writer.add_failure(query, error)
-        return False
-    scores = (f"{name} {prediction.presence[id_]:.2f}" for id_, name in prediction.classes[1:])
-    print(printable(f"{query}: presence of {', '.join(scores)}"), flush=True)
-    return True
+        _LOG.error("%s", printable(f"Skipped {query.path}: {error}"))
+        run.add_failure(query, error)
+    run.keep_up()
 
 
 def _parser() -> Parser:
@@ -109,6 +122,7 @@ def _parser() -> Parser:
     )
     add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
     add("--coco", action="store_true", help="also writes DIR/coco.json")
+    add("--overwrite", action="store_true", help=OVERWRITE_HELP)
     return parser
 
 

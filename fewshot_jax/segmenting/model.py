@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from fewshot_jax import methods, model_folder
+from fewshot_jax import limits, methods, model_folder
 from fewshot_jax.errors import require
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Method, Tree, Variables
@@ -56,8 +56,9 @@ class Model:
                 "%s is empty, and this model takes no negative examples: left out.",
                 supports.mask_names[shot],
             )
-        conditioned = []
+        conditioned, most = [], used.sum(1).max()
         with jax.default_matmul_precision(self._precision):
+            self._check_memory(most)
             features = {
                 shot: self._encode(self._variables, supports.pictures[shot])
                 for shot in np.flatnonzero(used.any(0))
@@ -65,7 +66,7 @@ class Model:
             for masks, positive, shots in zip(
                 supports.masks, supports.shown, map(np.flatnonzero, used), strict=True
             ):
-                padded = np.resize(shots, used.sum(1).max())  # As many for every class.
+                padded = np.resize(shots, most)  # As many for every class.
                 valid = np.arange(len(padded)) < len(shots)
                 inputs = [features[i] for i in padded], masks[padded] & valid[:, None, None], valid
                 kept = self._condition(self._variables, *inputs)
@@ -88,6 +89,15 @@ class Model:
             "The model's output is not finite. Check its weights, or try another model.",
         )
         return counted
+
+    def _check_memory(self, shots: int) -> None:
+        """Compiles all three steps before any of them runs."""
+        square, variables = (self.size, self.size), self._variables
+        picture = jax.ShapeDtypeStruct((*square, 3), np.uint8)
+        masks, valid = (jax.ShapeDtypeStruct(shape, bool) for shape in [(shots, *square), (shots,)])
+        features = limits.check_memory(self._encode, variables, picture)
+        kept = limits.check_memory(self._condition, variables, [features] * shots, masks, valid)
+        limits.check_memory(self._predict, variables, kept, features)
 
 
 def _encode(method: Method, variables: Variables, picture: UInt8[Array, "s s 3"]) -> Tree:

@@ -1,8 +1,8 @@
-"""The files that `fewshot segment` writes. docs/segment.md describes them."""
+"""What is in the files that `fewshot segment` writes. docs/segment.md describes them."""
 
+import io
 import json
-import os
-import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,77 +10,107 @@ import numpy as np
 from pycocotools import mask as rle
 
 from fewshot_jax import files
-from fewshot_jax.errors import require
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.results import Content, json_bytes
 from fewshot_jax.segmenting import drawing
 from fewshot_jax.segmenting.classes import Legend
 from fewshot_jax.segmenting.prediction import Prediction
 
 FORMAT_VERSION = 1
-_OVERLAYS, _PROBABILITIES = "overlays", "probabilities"
+PREDICTIONS, COCO = "predictions.json", "coco.json"
+SUBFOLDERS = ("overlays", "probabilities")
 _LARGEST_ID = 65534  # A PNG has 16 bits, and their last value is read as void.
+_COCO_INFO = {"info": {"description": "Predicted by fewshot segment"}}
+
+Entry = dict[str, Any]  # All that the JSON files say of one query.
 
 
-def folders(out: Path) -> list[Path]:
-    return [out, out / _OVERLAYS, out / _PROBABILITIES]
+def check(legend: Legend) -> None:
+    require(
+        legend.classes[-1].id <= _LARGEST_ID,
+        f"The id {legend.classes[-1].id} does not fit in a PNG. Number the supports' classes "
+        f"up to {_LARGEST_ID}.",
+    )
 
 
-class Writer:
-    """Writes each query's files at once, and keeps only its few numbers for `finish`."""
+def mask_name(stem: str) -> str:
+    return f"{stem}.png"
 
-    def __init__(self, out: Path, legend: Legend, probabilities: bool, coco: bool) -> None:
-        require(
-            legend.classes[-1].id <= _LARGEST_ID,
-            f"The id {legend.classes[-1].id} does not fit in a PNG. Number the supports' classes "
-            f"up to {_LARGEST_ID}.",
-        )
-        out.mkdir(parents=True, exist_ok=True)
-        require(os.access(out, os.W_OK), f"{out} is read-only. Give --out another folder.")
-        self._out, self._legend, self._probabilities, self._coco = out, legend, probabilities, coco
-        self._written: list[dict[str, Any]] = []
-        self._failed: list[dict[str, Any]] = []
-        self._images: list[dict[str, Any]] = []
-        self._annotations: list[dict[str, Any]] = []
 
-    def add(self, query: Path, stem: str, prediction: Prediction) -> None:
-        labels = drawing.label_image(prediction.labels, self._legend)
-        files.write(self._out / f"{stem}.png", drawing.encode(labels, "PNG"))
-        overlay = drawing.encode(prediction._overlay(), "JPEG")
-        files.write(self._out / _OVERLAYS / f"{stem}.jpg", overlay)
-        if self._probabilities:
-            _write_probabilities(self._out / _PROBABILITIES / f"{stem}.npy", prediction)
-        found: list[dict[str, Any]] = [
-            {"id": id_, "presence": score, "pixels": int((prediction.labels == id_).sum())}
-            for id_, score in prediction.presence.items()
-        ]
-        name = _text(query)
-        self._written.append({"query": name, "labels": _text(f"{stem}.png"), "classes": found})
-        if self._coco:
-            image = {"id": len(self._written), "file_name": name}
-            self._images.append(image | {"width": labels.width, "height": labels.height})
-            for id_ in (entry["id"] for entry in found if entry["pixels"]):
-                ids = {"id": len(self._annotations) + 1, "image_id": image["id"]}
-                self._annotations.append(ids | _annotation(prediction, id_))
+def names(stem: str, probabilities: bool) -> list[str]:
+    """Returns one query's files. The mask is last, so that it appears only beside all the rest."""
+    wanted = [f"probabilities/{stem}.npy"] * probabilities
+    return [f"overlays/{stem}.jpg", *wanted, mask_name(stem)]
 
-    def add_failure(self, query: Path, error: Exception) -> None:
-        self._failed.append({"query": _text(query), "error": _text(error)})
 
-    def finish(self) -> None:
-        named = [{"id": id_, "name": _text(name)} for id_, name in self._legend.classes]
-        classes = [
-            entry | {"colour": self._legend.colour(id_)}
-            for entry, (id_, _) in zip(named, self._legend.classes, strict=True)
-        ]
-        content = {"classes": classes, "queries": self._written, "failed": self._failed}
-        files.write_json(self._out / "predictions.json", "predictions", FORMAT_VERSION, content)
-        if self._coco:
-            document = {
-                "info": {"description": "Predicted by fewshot segment"},
-                "images": self._images,
-                "annotations": self._annotations,
-                "categories": named[1:],
-            }
-            # Escaped to ASCII, because pycocotools reads it in the locale's encoding.
-            files.write(self._out / "coco.json", json.dumps(document))
+def contents(
+    stem: str, prediction: Prediction, legend: Legend, probabilities: bool
+) -> dict[str, Content]:
+    overlay = drawing.encode(prediction._overlay(), "JPEG")
+    mask = drawing.encode(drawing.label_image(prediction.labels, legend), "PNG")
+    made: list[Content] = [overlay, *[_npy(prediction)] * probabilities, mask]
+    return dict(zip(names(stem, probabilities), made, strict=True))
+
+
+def entry(query: Path, stem: str, prediction: Prediction, coco: bool) -> Entry:
+    found: list[dict[str, Any]] = [
+        {"id": id_, "presence": score, "pixels": int((prediction.labels == id_).sum())}
+        for id_, score in prediction.presence.items()
+    ]
+    listed: Entry = {"query": text(query), "labels": mask_name(stem), "classes": found}
+    if coco:
+        height, width = prediction.labels.shape
+        listed["size"] = {"width": width, "height": height}
+        listed["annotations"] = [_annotation(prediction, c["id"]) for c in found if c["pixels"]]
+    return listed
+
+
+def predictions(
+    legend: Legend, entries: Sequence[Entry], failed: Sequence[dict[str, str]], remaining: int
+) -> bytes:
+    content = {
+        "classes": [c | {"colour": legend.colour(c["id"])} for c in _categories(legend)],
+        "queries": [
+            {"query": e["query"], "labels": text(e["labels"]), "classes": e["classes"]}
+            for e in entries
+        ],
+        "failed": failed,
+        "remaining": remaining,
+    }
+    return json_bytes("predictions", FORMAT_VERSION, content)
+
+
+def coco(legend: Legend, entries: Sequence[Entry]) -> bytes:
+    numbered = [(n, e) for n, e in enumerate(entries, 1) if "annotations" in e]
+    found = [{"image_id": n} | annotation for n, e in numbered for annotation in e["annotations"]]
+    document = {
+        **_COCO_INFO,
+        "images": [{"id": n, "file_name": e["query"]} | e["size"] for n, e in numbered],
+        "annotations": [{"id": n} | annotation for n, annotation in enumerate(found, 1)],
+        "categories": _categories(legend)[1:],
+    }
+    return json.dumps(document).encode()  # As ASCII: pycocotools reads in the locale's encoding.
+
+
+def listed_in(out: Path) -> list[str]:
+    """Returns the files that a folder's `predictions.json` stands for. Some may not exist."""
+    try:
+        queries = files.read_json(out / PREDICTIONS, "predictions", FORMAT_VERSION)["queries"]
+        stems = [query["labels"].removesuffix(".png") for query in queries]
+    except (InputError, OSError, LookupError, TypeError, AttributeError):
+        return []  # It is another program's.
+    start = json.dumps(_COCO_INFO).encode()[:-1]
+    has_coco = (out / COCO).is_file() and (out / COCO).read_bytes().startswith(start)
+    return [name for stem in stems for name in names(stem, True)] + [COCO] * has_coco
+
+
+def text(value: object) -> str:
+    """Spells out the bytes of a file name that is not UTF-8."""
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _categories(legend: Legend) -> list[dict[str, Any]]:
+    return [{"id": id_, "name": text(name)} for id_, name in legend.classes]
 
 
 def _annotation(prediction: Prediction, id_: int) -> dict[str, Any]:
@@ -95,21 +125,10 @@ def _annotation(prediction: Prediction, id_: int) -> dict[str, Any]:
     }
 
 
-def _write_probabilities(path: Path, prediction: Prediction) -> None:
-    """Goes strip by strip, where `files.write` would need them all in memory twice."""
+def _npy(prediction: Prediction) -> Iterator[bytes]:
+    """Goes strip by strip, so that the probabilities are never in memory whole."""
     shape = (*prediction.labels.shape, len(prediction.classes))
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        with partial.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            file.writelines(strip.tobytes() for strip in prediction._strips())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _text(value: object) -> str:
-    """Spells out the bytes of a file name that is not UTF-8."""
-    return str(value).encode(errors="backslashreplace").decode()
+    np.lib.format.write_array_header_1_0(start := io.BytesIO(), header)
+    yield start.getvalue()
+    yield from (strip.tobytes() for strip in prediction._strips())

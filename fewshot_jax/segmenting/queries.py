@@ -46,10 +46,10 @@ def check_apart(inputs: Sequence[Path], folders: Sequence[Path]) -> None:
 
 def output_stems(queries: Sequence[Path]) -> list[str]:
     """The first query with a stem keeps it. Later ones get -2, -3 and so on."""
-    natural, taken, stems = {_folded(query.stem) for query in queries}, set(), []
+    natural, taken, stems = {folded(query.stem) for query in queries}, set(), []
     tried: dict[str, int] = {}
     for query in queries:
-        stem, key = query.stem, _folded(query.stem)
+        stem, key = query.stem, folded(query.stem)
         if key in taken:
             numbers = itertools.count(tried.get(key, 1) + 1)
             tried[key] = next(n for n in numbers if f"{key}-{n}" not in natural)
@@ -58,6 +58,11 @@ def output_stems(queries: Sequence[Path]) -> list[str]:
         taken.add(key)
         stems.append(stem)
     return stems
+
+
+def folded(stem: str) -> str:
+    """Windows and macOS take names that differ in case, or in how an accent is spelt, for one."""
+    return unicodedata.normalize("NFD", stem).casefold()
 
 
 def _pictures(folder: Path, skipped: Collection[Path]) -> list[Path]:
@@ -75,8 +80,3 @@ def _place(path: Path) -> Path:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # `resolve` would raise on a loop of links.
-
-
-def _folded(stem: str) -> str:
-    """Windows and macOS take names that differ in case, or in how an accent is spelt, for one."""
-    return unicodedata.normalize("NFD", stem).casefold()

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -6,9 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewshot_jax import Segmenter, cli, methods, model_folder, tensors
+from fewshot_jax import Segmenter, cli, limits, methods, model_folder, tensors
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
+from fewshot_jax.matching import command
 from fewshot_jax.model_folder import ModelCard
 from tests import tiny
 from tests.fewshot_jax.matching import folders
@@ -24,11 +26,18 @@ def save(folder, name, arguments, values):
     model_folder.save(Path(folder), ModelCard(config, [], "last", 1), variables)
 
 
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """On a grid of 4, this head points everywhere at the centre of column 3 and row 1."""
+    folder = tmp_path_factory.mktemp("model")
+    save(folder, "pf_willow_small", folders.TINY, {"vat/decoder/head1/bias": (1, -1 / 3)})
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def inputs(tmp_path, monkeypatch):
+def inputs(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # On a grid of 4, this head points everywhere at the centre of column 3 and row 1.
-    save("model", "pf_willow_small", folders.TINY, {"vat/decoder/head1/bias": (1, -1 / 3)})
+    shutil.copytree(model, "model")
     folders.picture(Path("from.png"), 60, 40)
     folders.picture(Path("to.png"), 80, 160, [(70, 60)])
     Path("points.csv").write_text("name,x,y\neye,20.5,10\near,40,30\n")
@@ -89,6 +98,46 @@ def test_an_input_is_never_replaced():
     with pytest.raises(SystemExit, match="would replace the input"):
         match("from.png", "warped.png", "--out=.")
     assert Path("warped.png").read_bytes() == before
+
+
+@pytest.fixture
+def still(monkeypatch):
+    """Replaces the model by one that moves nothing, and returns a list of its calls."""
+    calls = []
+    monkeypatch.setattr(command, "_flow", lambda *_, **__: calls.append(1) or np.zeros((4, 4, 2)))
+    return calls
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_only_its_own_unedited_files_are_replaced(earlier, still):
+    Path("out").mkdir()
+    for second in ("from.png", "to.png") * earlier:
+        match("from.png", second)
+    Path("out/matches.json").write_text("corrected")
+    with pytest.raises(SystemExit, match=r"(?s)would be lost.*matches\.json.*--overwrite"):
+        match("from.png", "to.png")
+    assert Path("out/matches.json").read_text() == "corrected"
+    assert len(still) == 2 * earlier
+    match("from.png", "to.png", "--overwrite")
+    assert json.loads(Path("out/matches.json").read_text())["matches"][0]["to"] == [27.33, 40]
+
+
+def test_the_files_of_two_runs_never_lie_together(still, monkeypatch):
+    def shown():
+        return {(path.name, path.read_bytes()) for path in Path("out").glob("[!.]*")}
+
+    match("from.png", "from.png")
+    seen, replace = [shown()], Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), seen.append(shown())))
+    match("from.png", "to.png")
+    assert len(seen[0] | seen[-1]) == 6
+    assert all(files <= seen[0] or files <= seen[-1] for files in seen)
+
+
+def test_a_model_that_does_not_fit_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "capacity", lambda: 1000)
+    with pytest.raises(SystemExit, match="This model needs"):
+        match("from.png", "to.png")
 
 
 def test_a_model_for_the_other_task_is_refused():

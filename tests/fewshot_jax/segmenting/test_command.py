@@ -1,5 +1,4 @@
 import io
-import json
 import os
 import shlex
 from pathlib import Path
@@ -9,61 +8,27 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from fewshot_jax import Segmenter, cli, methods, model_folder
-from fewshot_jax.config import resolve
+from fewshot_jax import Segmenter, cli
 from fewshot_jax.reading.masks import read_mask
 from fewshot_jax.segmenting import queries
 from fewshot_jax.segmenting.model import Model
-from tests import docs, tiny
-from tests.fewshot_jax.segmenting.fakes import (
-    BLUE,
-    GREEN,
-    GREY,
-    RED,
-    SURE,
-    Colours,
-    bands,
-    paletted,
+from tests import docs
+from tests.fewshot_jax.segmenting import folders
+from tests.fewshot_jax.segmenting.fakes import BLUE, GREEN, GREY, RED, SURE, bands
+from tests.fewshot_jax.segmenting.folders import (
+    PALETTE,
+    SUPPORT,
+    contents,
+    labels,
+    listed,
+    save,
+    segment,
 )
-
-SUPPORT = ["--support", "shots/cat.png", "shots/cat_mask.png"]
-PALETTE = {0: (0, 0, 0), 8: (64, 0, 0), 15: (192, 128, 128)}
-
-
-def save(path, picture):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(path)
-
-
-def segment(*arguments):
-    cli.main(["segment", *arguments])
-
-
-def labels(path):
-    return np.asarray(Image.open(path))
-
-
-def listed(out="out"):
-    return json.loads(Path(out, "predictions.json").read_text(encoding="utf-8"))
-
-
-def contents():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
 @pytest.fixture(autouse=True)
 def method(tmp_path, monkeypatch):
-    """Makes the fake the bundled model, in a folder with a support and two queries."""
-    monkeypatch.chdir(tmp_path)
-    fake, config = Colours(), resolve(tiny.config("demo", tiny.VAT, precision="highest"))
-    model_folder.save(Path("fake"), model_folder.ModelCard(config, [], "last", 0), fake.init(0, 0))
-    monkeypatch.setattr(methods, "build", lambda config: fake)
-    monkeypatch.setattr(model_folder, "bundled", lambda: Path("fake"))
-    save("shots/cat.png", bands(GREY, RED, GREEN, BLUE))
-    save("shots/cat_mask.png", paletted(bands(0, 8, 15, 255), PALETTE))
-    save("photos/a.png", bands(RED, GREY, GREEN, BLUE, shape=(20, 32)))
-    save("photos/b.BMP", bands(RED, shape=(64, 48)))
-    return fake
+    return folders.prepare(tmp_path, monkeypatch)
 
 
 def test_it_writes_palette_labels_overlays_and_presence(method, capsys):
@@ -71,9 +36,8 @@ def test_it_writes_palette_labels_overlays_and_presence(method, capsys):
     Path("photos/._a.png").touch()
     segment("photos", *SUPPORT, "--out", "out", "--name", "8=cat", "photos/a.png")
 
-    written = {path.as_posix() for path in contents() if path.parts[0] == "out"}
     names = ["a.png", "b.png", "overlays/a.jpg", "overlays/b.jpg", "predictions.json"]
-    assert written == {f"out/{name}" for name in names}
+    assert contents("out").keys() == {*names, ".fewshot/lock", ".fewshot/segment.jsonl"}
     np.testing.assert_array_equal(labels("out/a.png"), bands(8, 0, 15, 0, shape=(20, 32)))
     assert Image.open("out/a.png").getpalette() == Image.open(SUPPORT[2]).getpalette()
     overlay = labels("out/overlays/b.jpg")
@@ -133,20 +97,6 @@ def test_bad_queries_are_reported_and_the_rest_written(capsys):
     assert failed == ["missing", "0", "loop"]
 
 
-def test_an_interrupted_run_lists_what_it_wrote(monkeypatch):
-    margins = Model.margins
-
-    def interrupt(*arguments):
-        if Path("out/a.png").exists():
-            raise KeyboardInterrupt
-        return margins(*arguments)
-
-    monkeypatch.setattr(Model, "margins", interrupt)
-    with pytest.raises(SystemExit, match="130"):
-        segment(*SUPPORT, "--out", "out", "photos")
-    assert [entry["labels"] for entry in listed()["queries"]] == ["a.png"]
-
-
 def test_queries_with_one_stem_do_not_share_an_output():
     save("more/A.png", bands(GREEN))
     save("more/a-2.png", bands(GREY))
@@ -200,7 +150,9 @@ def test_links_among_the_results_are_replaced_and_not_followed():
     Path("out/b.png").hardlink_to("photos/a.png")
     Path("out/probabilities/a.npy").symlink_to("../../photos/a.png")
     before = Path("photos/a.png").read_bytes()
-    segment(*SUPPORT, "--out", "out", "photos", "--probabilities")
+    with pytest.raises(SystemExit, match="would be lost"):
+        segment(*SUPPORT, "--out", "out", "photos", "--probabilities")
+    segment(*SUPPORT, "--out", "out", "photos", "--probabilities", "--overwrite")
     assert Path("photos/a.png").read_bytes() == before
     assert labels("out/b.png").shape == (64, 48)
 

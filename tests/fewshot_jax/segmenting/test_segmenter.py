@@ -93,8 +93,11 @@ def test_a_method_that_pools_casts_one_vote():
 def test_each_picture_is_encoded_once_and_each_step_compiled_once(caplog):
     method = Colours()
     supports = [(bands(RED, GREEN, BLUE), bands(1, 2, 3)), RED_OBJECT, NOTHING]
-    task = segmenter(method).condition(supports)
-    task.predict(QUERY)
+    with jax.log_compiles():
+        task = segmenter(method).condition(supports)
+        task.predict(QUERY)
+    assert caplog.text.count("Finished XLA compilation") == 3
+    caplog.clear()
     with jax.log_compiles():
         for shape in [(1, 1), (7, 90), (333, 41)]:
             assert task.predict(bands(RED, shape=shape)).probabilities.shape == (*shape, 4)
@@ -183,6 +186,7 @@ def centred(variables, score):
     return variables._replace(params=params)
 
 
+@pytest.mark.slow
 def test_it_imports_without_the_data_stack():
     code = (
         "import sys, fewshot_jax; assert not {'jax', 'cv2'} & {*sys.modules};"

@@ -1,0 +1,76 @@
+"""Refuses a model that is too large, before it takes the memory. docs/segment.md states the limits.
+
+A model folder may come from anyone, and on a CPU running out of memory gets the process killed.
+"""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from fewshot_jax.config import MAX_SIZE, MIN_SIZE, flatten
+from fewshot_jax.errors import require
+
+GIB = 2**30
+# Merely tracing a model loops over its depths, and builds tables from its grids and windows.
+_LARGEST = {
+    "model.grids": 128,
+    "model.window": 8,
+    "model.depths": 32,
+    "model.decoder.grids": 1024,
+    "model.decoder.window": 32,
+    "model.decoder.depth": 32,
+    "model.priors.depth": 32,
+}
+_LARGEST_OTHER, _MOST_NUMBERS = 65536, 64
+_CONTAINER_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def check_sizes(config: ConfigDict, source: object = "the config") -> None:
+    """Checks `image_size` and each number under `model`, whichever method's they are."""
+    require(
+        config.image_size in range(MIN_SIZE, MAX_SIZE + 1),
+        f"image_size in {source} is {config.image_size}. It must be from {MIN_SIZE} to {MAX_SIZE}.",
+    )
+    for key, value in flatten({"model": config.model}).items():
+        numbers = [n for n in jax.tree.leaves(value) if isinstance(n, int | float)]
+        require(
+            len(numbers) <= _MOST_NUMBERS,
+            f"{key} in {source} has {len(numbers)} numbers, past the limit of {_MOST_NUMBERS}.",
+        )
+        largest = _LARGEST.get(key, _LARGEST_OTHER)
+        require(
+            all(number <= largest for number in numbers),
+            f"{key} in {source} is {value}, past the limit of {largest}.",
+        )
+
+
+def check_memory(step: jax.stages.Wrapped, *arguments: Any) -> Any:
+    """Compiles a step, and returns its result's shapes if it fits. `arguments` may be shapes."""
+    lowered = step.lower(*arguments)
+    if use := lowered.compile().memory_analysis():
+        needed = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
+        require(
+            needed <= capacity(),
+            f"This model needs {needed / GIB:,.1f} GiB of memory, and the device has "
+            f"{capacity() / GIB:,.1f}. Use fewer supports, or a model with a smaller image_size or "
+            "smaller grids.",
+        )
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), lowered.out_info)
+
+
+def capacity() -> float:
+    """Returns the bytes of one of this machine's devices, or infinity where they are not known."""
+    if stats := jax.local_devices()[0].memory_stats():
+        return stats.get("bytes_limit", math.inf)
+    if not hasattr(os, "sysconf"):  # Windows.
+        return math.inf
+    caps = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _CONTAINER_CAPS:
+        with contextlib.suppress(OSError, ValueError):  # Not there, or "max".
+            caps.append(int(Path(path).read_text()))
+    return min(caps)
