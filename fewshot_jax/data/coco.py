@@ -9,9 +9,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fewshot_jax.data import instances, labels, published, splits
-from fewshot_jax.data.records import Record, Source, fingerprint
+from fewshot_jax.data.fingerprints import fingerprint
+from fewshot_jax.data.records import Record, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import listing, require
+from fewshot_jax.reading.pictures import check_size
 
 CLASSES = (
     *("person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck"),
@@ -176,6 +178,7 @@ def _json_source(
     def read(id_: str) -> Record:
         require(id_ in annotated(), f"{json} does not list it")
         picture = annotated()[id_]
+        check_size(picture.size, "its entry")
         void = np.zeros(picture.size, bool)
         return Record(path(id_).read_bytes(), instances.masks(picture), void)
 

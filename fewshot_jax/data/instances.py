@@ -1,21 +1,24 @@
 """COCO's `instances_*.json`: polygons and run lengths, as a mask for each class."""
 
 import array
-import json
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from pycocotools import mask as rle
 
-from fewshot_jax import files
+from fewshot_jax import documents, files
 from fewshot_jax.data.records import Mask
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading import fitting, outlines
+from fewshot_jax.reading.pictures import check_size
 
-# Polygons as x, y, x, y, …, or run lengths as COCO gives them.
+# Polygons as x, y, x, y, …, or run lengths as COCO gives them. A crowd's also have its `bbox`.
 Shape = list[array.array] | dict[str, Any]
 
 _FARTHEST = 100_000  # pycocotools walks each edge in memory, and a NaN would take all there is.
+_LOG = logging.getLogger(__name__)
 
 
 class Picture(NamedTuple):
@@ -27,17 +30,17 @@ class Picture(NamedTuple):
 class Instances(NamedTuple):
     names: list[str]  # A class is a position here. They are in the order of the categories' ids.
     pictures: list[Picture]
+    contributor: str  # Some tools write their name there.
 
 
 def load(path: Path, boxes: bool = False) -> Instances:
     """With `boxes`, an object that has only a box is kept, and a size may be null."""
     remedy = "Restore it, or export it again as COCO instance segmentation."
     try:
-        return _index(json.loads(files.read_text(path), object_hook=_compact), boxes)
+        document = documents.parse_json(files.read_text(path), path, remedy, object_hook=_compact)
+        return _index(document, boxes)
     except InputError:
         raise
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). {remedy}") from None
     except KeyError as error:
         raise InputError(f"{path} lacks a field {error}. {remedy}") from None
     except (TypeError, ValueError, OverflowError) as error:
@@ -48,9 +51,28 @@ def masks(picture: Picture) -> dict[int, Mask]:
     """Joins each class's instances, crowds included, as pycocotools draws them."""
     parts: dict[int, list[dict[str, Any]]] = {}
     for class_id, shape in picture.shapes:
-        parts.setdefault(class_id, []).extend(_runs(shape, picture.size))
+        if _is_stray_crowd(shape, picture.size):
+            _LOG.warning("%s has a crowd of another shape, which is left out.", picture.file_name)
+        else:
+            parts.setdefault(class_id, []).extend(_runs(shape, picture))
     drawn = {c: rle.decode(rle.merge(runs)) > 0 for c, runs in sorted(parts.items()) if runs}
     return {c: np.ascontiguousarray(mask) for c, mask in drawn.items() if mask.any()}
+
+
+def unplaced(picture: Picture) -> Mask:
+    """Returns the boxes of the crowds that `masks` leaves out, where nothing is known."""
+    area = np.zeros(picture.size, bool)
+    for _, shape in picture.shapes:
+        if isinstance(shape, dict) and _is_stray_crowd(shape, picture.size):
+            x, y, width, height = shape["bbox"] or (0, 0, *picture.size[::-1])
+            top, bottom, left, right = (max(0, round(v)) for v in (y, y + height, x, x + width))
+            area[top:bottom, left:right] = True
+    return area
+
+
+def _is_stray_crowd(shape: Shape, size: tuple[int, int]) -> bool:
+    """Tools that resize or crop a data set move its polygons and boxes, and forget its runs."""
+    return isinstance(shape, dict) and "bbox" in shape and not fitting.fits(_run_size(shape), size)
 
 
 def _compact(entry: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +87,8 @@ def _compact(entry: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(
                 f"a polygon of image {entry['image_id']} is not a list of numbers"
             ) from None
+    elif isinstance(shape, dict) and shape and entry.get("iscrowd"):
+        shape["bbox"] = entry.get("bbox")
     return {"image_id": entry["image_id"], "category_id": entry["category_id"], "shape": shape}
 
 
@@ -88,7 +112,9 @@ def _index(document: dict[str, Any], boxes: bool) -> Instances:
     names = [str(category["name"] or "").strip() for category in categories]
     if "" in names:
         raise ValueError(f"category {categories[names.index('')]['id']} has no name")
-    return Instances(names, list(pictures.values()))
+    info = document.get("info")
+    contributor = str(info.get("contributor")) if isinstance(info, dict) else ""
+    return Instances(names, list(pictures.values()), contributor)
 
 
 def _size(image: dict[str, Any], optional: bool) -> tuple[int, int]:
@@ -97,24 +123,38 @@ def _size(image: dict[str, Any], optional: bool) -> tuple[int, int]:
     return int(image["height"]), int(image["width"])
 
 
-def _runs(shape: Shape, size: tuple[int, int]) -> list[dict[str, Any]]:
+def _runs(shape: Shape, picture: Picture) -> list[dict[str, Any]]:
     if isinstance(shape, list):
         # Under three points there is no area, and pycocotools would take two for a box.
         polygons = [polygon.tolist() for polygon in shape if len(polygon) >= 6]
-        require(
-            all(abs(x) < _FARTHEST for polygon in polygons for x in polygon),
-            f"a polygon has a coordinate that is not a number under {_FARTHEST}",
-        )
-        return rle.frPyObjects(polygons, *size) if polygons else []
-    counts = shape.get("counts")
+        for polygon in polygons:
+            require(
+                all(abs(x) < _FARTHEST for x in polygon),
+                f"a polygon has a coordinate that is not a number under {_FARTHEST}",
+            )
+            outlines.check_length(polygon[: len(polygon) // 2 * 2])
+        return rle.frPyObjects(polygons, *picture.size) if polygons else []
+    size, counts = _run_size(shape), shape.get("counts")
     # pycocotools would fill the pixels that the runs leave out with whatever memory holds.
     lengths = _unpack(counts) if isinstance(counts, str) else counts
-    covers = isinstance(lengths, list) and sum(lengths) == np.prod(size) and min(lengths) >= 0
+    covers = isinstance(lengths, list) and sum(lengths) == size[0] * size[1] and min(lengths) >= 0
     require(
-        covers and shape.get("size") == list(size),
-        f"a run-length mask does not cover its picture of {size}",
+        covers and fitting.fits(size, picture.size),
+        f"a run-length mask does not cover its picture of {picture.size}",
     )
-    return [shape if isinstance(counts, str) else rle.frPyObjects(shape, *size)]
+    runs = rle.frPyObjects({"size": size, "counts": lengths}, *size)
+    if size != picture.size:
+        name = f"A run-length mask of {picture.file_name}"
+        check_size(size, name)
+        runs = rle.encode(np.asfortranarray(fitting.fit(rle.decode(runs), picture.size, name)))
+    return [runs]
+
+
+def _run_size(shape: dict[str, Any]) -> tuple[int, int]:
+    match shape.get("size"):
+        case [int() | float() as height, int() | float() as width] if 1 <= height * width < 2**32:
+            return abs(int(height)), abs(int(width))
+    raise InputError("a run-length mask has no height and width")
 
 
 def _unpack(text: str) -> list[int] | None:

@@ -1,53 +1,77 @@
-"""Brings a mask to its picture's shape."""
+"""Brings a mask to its upright picture: turned if it must be, and resized."""
 
 import logging
 
 import numpy as np
 from jaxtyping import Shaped
 
-from fewshot_jax.errors import InputError
+from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading.pictures import upright
 
+# What a mask of a picture with an EXIF orientation may have been drawn on.
+DRAWN_ON = ("auto", "upright", "stored")
+
+_MOST_ENLARGED = 4
+_FINE = 256  # A mask with a side this long is about as fine as a model's input, at any scale.
 _LOG = logging.getLogger(__name__)
 
 
 def fit(
-    mask: Shaped[np.ndarray, "rows columns"],
+    mask: Shaped[np.ndarray, "rows columns *layers"],
     shape: tuple[int, int],
     name: str,
     orientation: int = 1,
-) -> Shaped[np.ndarray, "h w"]:
-    """`orientation` is the picture's, and turns a mask that was drawn on its stored pixels."""
-    if mask.shape == tuple(shape):
-        return mask
+    drawn_on: str = "auto",
+) -> Shaped[np.ndarray, "h w *layers"]:
+    """`orientation` is the picture's. `drawn_on` decides where the mask fits it either way."""
+    require(drawn_on in DRAWN_ON, f"data.drawn_on must be one of {', '.join(DRAWN_ON)}.")
     sizes = f"{name} is {mask.shape[1]} × {mask.shape[0]} and its picture {shape[1]} × {shape[0]}"
-    turned = upright(mask, orientation)
-    if _skew(turned.shape, shape) < _skew(mask.shape, shape) and _matches(turned.shape, shape):
-        _LOG.warning("%s: turned as the picture's EXIF orientation says.", sizes)
-        return _resize(turned, shape)
-    if _matches(mask.shape, shape):
-        _LOG.warning("%s: resized to fit.", sizes)
-        return _resize(mask, shape)
-    if _matches(mask.shape[::-1], shape):
-        raise InputError(f"{sizes}: it lies sideways. Turn it to match the picture as shown.")
-    raise InputError(f"{sizes}, which is another shape. Check that they belong together.")
+    ways = {"upright": mask, "stored": upright(mask, orientation)}
+    exact = {way: m for way, m in ways.items() if m.shape[:2] == tuple(shape)}
+    fitting = exact or {way: m for way, m in ways.items() if _matches(m.shape[:2], shape)}
+    if not fitting:
+        if _matches(mask.shape[1::-1], shape):
+            raise InputError(f"{sizes}: it lies sideways. Turn it to match the picture as shown.")
+        raise InputError(f"{sizes}, which is another shape. Check that they belong together.")
+    first, *others = fitting.values()
+    require(
+        drawn_on in fitting or orientation == 1 or all(np.array_equal(first, m) for m in others),
+        f"{name} is ambiguous: its picture has the EXIF orientation {orientation}, which some "
+        "labelling tools apply and others ignore, and it fits either way. Set data.drawn_on to "
+        "upright if it was drawn on the picture as viewers show it, or to stored if on its pixels "
+        "as they lie in the file.",
+    )
+    return _resize(fitting.get(drawn_on, first), shape, sizes)
 
 
-def _skew(a: tuple[int, ...], b: tuple[int, ...]) -> int:
-    return abs(a[0] * b[1] - a[1] * b[0])
+def fits(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Whether a mask of shape `a` can be resized to `b`."""
+    return _matches(a, b) and _fine_enough(a, b)
+
+
+def _fine_enough(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    return max(a) >= min(max(b) / _MOST_ENLARGED, _FINE)
 
 
 def _matches(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     """Whether the shapes are two pixels apart at most, or scaled copies up to rounding."""
     close = max(abs(a[0] - b[0]), abs(a[1] - b[1])) <= 2
-    return close or _skew(a, b) <= min(max(*a, *b), a[0] * b[1] / 20)
+    return close or abs(a[0] * b[1] - a[1] * b[0]) <= min(max(*a, *b), a[0] * b[1] / 20)
 
 
 def _resize(
-    mask: Shaped[np.ndarray, "rows columns"], shape: tuple[int, int]
-) -> Shaped[np.ndarray, "h w"]:
+    mask: Shaped[np.ndarray, "rows columns *layers"], shape: tuple[int, int], sizes: str
+) -> Shaped[np.ndarray, "h w *layers"]:
+    if mask.shape[:2] == tuple(shape):
+        return np.ascontiguousarray(mask)
+    require(
+        _fine_enough(mask.shape[:2], shape),
+        f"{sizes}, which is too coarse to outline anything in it. Check that they belong "
+        "together, and export the mask at the picture's size.",
+    )
+    _LOG.warning("%s: resized to fit.", sizes)
     rows, columns = (
         (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(mask.shape, shape, strict=True)
+        for old, new in zip(mask.shape[:2], shape, strict=True)
     )
     return mask[rows[:, None], columns]

@@ -1,7 +1,6 @@
 """A picture's keypoints, from a table, a JSON file or one of the benchmarks' MATLAB files."""
 
 import itertools
-import json
 import logging
 import re
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import scipy.io
 from jaxtyping import Float
 
-from fewshot_jax import files
+from fewshot_jax import documents, files
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import tables
 
@@ -81,9 +80,8 @@ def read_matlab(
 
 
 def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
-    text = files.read_text(path)
+    document = documents.parse_json(files.read_text(path), path, "Save it again.")
     try:
-        document = json.loads(text)
         if isinstance(document, dict):
             size = int(document.get("imageWidth", width)), int(document.get("imageHeight", height))
             shapes = filter(_marks_points, document["shapes"])
@@ -91,8 +89,6 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
         else:
             size, found = (width, height), [("", point) for point in document]
         found = [(name, np.array(point, float).reshape(2)) for name, point in found]
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is damaged ({error}). Save it again.") from None
     except (ValueError, TypeError, KeyError, AttributeError):
         raise InputError(
             f"{path} is neither labelme's JSON nor a list of [x, y]. Give one of those, or a table."

@@ -1,22 +1,30 @@
 """Reads labelme's JSON files, and draws their shapes as its own exports do."""
 
 import base64
-import json
 import math
+import os
+import re
 import unicodedata
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import UInt8
 from PIL import Image, ImageDraw
 
-from fewshot_jax import files
+from fewshot_jax import documents, files
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading import pictures
-from fewshot_jax.reading.masks import Key, Labels, Mask, check_classes
+from fewshot_jax.reading import outlines, pictures
+from fewshot_jax.reading.fitting import fit
+from fewshot_jax.reading.masks import Key, Labels, check_classes
+from fewshot_jax.reading.paints import Codes
 
 _BACKGROUND, _VOID = "_background_", "__ignore__"
-_WITHOUT_AREA = ("line", "linestrip", "point", "points")
+_LINE_WIDTH, _POINT_RADIUS = 10, 5  # labelme's own.
+_APPLIES_EXIF = (3, 11)  # The first version that did so however a picture was opened.
+# How well small copies of two pictures correlate: if one is the other saved again, or retouched.
+_SAME, _ALIKE = 0.999, 0.8
 _FAR = 1_000_000  # Pillow's drawing time grows with a shape's size, even outside the picture.
 
 
@@ -25,6 +33,7 @@ class Annotation(NamedTuple):
     shape: tuple[int, int]
     picture_path: str  # As written, so perhaps with Windows separators. It is not opened here.
     picture_data: bytes | None
+    version: tuple[int, ...]
 
 
 def read(path: Path) -> Annotation:
@@ -40,24 +49,96 @@ def read(path: Path) -> Annotation:
             raise InputError(
                 f"Shape {number} of {path} cannot be drawn: {error}. Redraw it in labelme."
             ) from None
-    check_classes(len(codes) - 2, shape, str(path))
-    drawn = np.asarray(canvas)
-    masks: dict[Key, Mask] = {
-        name: mask for name, code in codes.items() if code > 1 and (mask := drawn == code).any()
-    }
-    labels = Labels(masks, drawn == codes[_VOID], "names")
-    return Annotation(labels, shape, str(document.get("imagePath") or ""), data)
+    labels = _labels(np.asarray(canvas), [*codes][2:], path)
+    version = tuple(map(int, re.findall(r"\d{1,9}", str(document.get("version")))))
+    return Annotation(labels, shape, str(document.get("imagePath") or ""), data, version)
+
+
+def read_for(
+    path: Path,
+    picture: pictures.Source,
+    shape: tuple[int, int],
+    orientation: int,
+    drawn_on: str = "auto",
+) -> Labels:
+    """Returns the labels at the upright `shape` of a picture, which must be the file's own."""
+    annotation = read(path)
+    drawn_on = _drawn_on(annotation, path, picture, orientation) or drawn_on
+    codes = annotation.labels.void.astype(np.int32)
+    for code, mask in enumerate(annotation.labels.masks.values(), 2):
+        codes[mask] = code
+    codes = fit(codes, shape, str(path), orientation, drawn_on)
+    return _labels(codes, [*annotation.labels.masks], path)
+
+
+def _labels(codes: Codes, names: Sequence[Key], path: Path) -> Labels:
+    """Code 0 is background, 1 is void, and the names follow."""
+    check_classes(len(names), codes.shape, str(path))
+    masks = {name: mask for code, name in enumerate(names, 2) if (mask := codes == code).any()}
+    return Labels(masks, codes == 1, "names")
+
+
+def _drawn_on(
+    annotation: Annotation, path: Path, picture: pictures.Source, orientation: int
+) -> str | None:
+    """Refuses another picture's file. Says which way up labelme showed this one, if it can."""
+    name, meant = pictures.describe(picture, "picture"), PureWindowsPath(annotation.picture_path)
+    # People rename a picture and its JSON together, which leaves imagePath behind.
+    renamed = _stem(name) not in (_stem(meant), _stem(path))
+    renamed &= bool(meant.name and (isinstance(picture, Path) or getattr(picture, "filename", "")))
+    least = _SAME if renamed else _ALIKE
+    if annotation.picture_data:
+        # labelme shows the picture inside as it is stored, whatever EXIF it has kept.
+        with pictures.opened(annotation.picture_data, f"The picture inside {path}") as image:
+            shown = _small(pictures.shown(image))
+        given = _small(picture)
+        ways = {"upright": shown, "stored": pictures.upright(shown, orientation)}
+        likeness = {way: _likeness(pixels, given) for way, pixels in ways.items()}
+        require(
+            max(likeness.values()) >= least,
+            f"{path} was drawn on the picture inside it, which is another picture than {name}. "
+            "Pair it with its own, or set its imageData to null and correct its imagePath.",
+        )
+        return max(likeness, key=likeness.__getitem__)
+    if (original := _beside(path, meant)) and original != picture:
+        renamed = _likeness(_small(original), _small(picture)) < least
+    require(
+        not renamed,
+        f"{path} was drawn on {meant.name!r}, which is another picture than {name}. Pair it with "
+        "its own, or correct its imagePath.",
+    )
+    return "upright" if annotation.version >= _APPLIES_EXIF else None
+
+
+def _stem(path: object) -> str:
+    return unicodedata.normalize("NFC", PureWindowsPath(str(path)).stem).casefold()
+
+
+def _beside(path: Path, meant: PureWindowsPath) -> Path | None:
+    """A path in a file is followed no further than that file's own folder."""
+    if len(meant.parts) != 1 or meant.suffix.lower() not in pictures.SUFFIXES:
+        return None
+    found = path.parent / meant.name
+    return found if os.path.isfile(found) else None  # noqa: PTH113  Takes any length.
+
+
+def _small(picture: pictures.Source) -> UInt8[np.ndarray, "32 32"]:
+    return np.asarray(Image.fromarray(pictures.read_picture(picture)).convert("L").resize((32, 32)))
+
+
+def _likeness(a: UInt8[np.ndarray, "32 32"], b: UInt8[np.ndarray, "32 32"]) -> float:
+    """Is their correlation. The added level squared makes two flat pictures alike."""
+    (first, both), (_, second) = np.cov(a.ravel(), b.ravel())
+    return float((both + 1) / (math.sqrt(first * second) + 1))
 
 
 def _document(path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(files.read_text(path))
+        document = documents.parse_json(files.read_text(path), path, "Save it again from labelme.")
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path.") from None
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise pictures.Undecodable(
-            f"{path} is not valid JSON ({error}). Save it again from labelme."
-        ) from None
+    except documents.Malformed as error:
+        raise pictures.Undecodable(str(error)) from None
     require(
         isinstance(document, dict) and isinstance(document.get("shapes"), list),
         f'{path} is not a labelme file: it has no list of "shapes". Check the path.',
@@ -101,13 +182,16 @@ def _label(item: Any) -> str:
 def _draw(canvas: Image.Image, item: dict[str, Any], code: int) -> None:
     """Paints over earlier shapes, which is how `_background_` cuts holes."""
     kind = item.get("shape_type") or "polygon"
-    if kind in _WITHOUT_AREA:
-        return
     points = _points(item)
     draw = ImageDraw.Draw(canvas)
     if kind in ("polygon", "oriented_rectangle"):
         if len(points) > 2:
             draw.polygon(points, fill=code, outline=code)
+    elif kind in ("line", "linestrip"):
+        draw.line(points, fill=code, width=_LINE_WIDTH, joint="curve")
+    elif kind in ("point", "points"):
+        for point in points:
+            draw.circle(point, _POINT_RADIUS, fill=code, outline=code)
     elif kind == "rectangle":
         require(len(points) in (2, 4), "a rectangle needs two or four corners")
         xs, ys = zip(*points, strict=True)
@@ -129,6 +213,11 @@ def _points(item: dict[str, Any]) -> list[tuple[float, float]]:
     except (KeyError, ValueError, TypeError):
         raise InputError("its points are not pairs of numbers") from None
     require(np.all(np.abs(points) < _FAR), "a point is NaN or far outside the picture")
+    require(
+        len(points) <= outlines.MAX_POINTS,
+        f"it has {len(points):,} points, past the limit of {outlines.MAX_POINTS:,}",
+    )
+    outlines.check_length(points)
     return points
 
 

@@ -20,6 +20,7 @@ Key = int | Colour | str
 
 KINDS = ("binary", "ids", "colours")
 MAX_MASK_PIXELS = 2_000_000_000  # Over all classes, at a byte each.
+WRITER = "fewshot-jax"  # Marks our own results, which are of the upright picture.
 
 _LOG = logging.getLogger(__name__)
 _VOID_COLOUR = 0xE0E0C0  # VOC's.
@@ -32,6 +33,7 @@ class Labels(NamedTuple):
     void: Mask
     kind: str
     paint: Key | None = None  # The id or colour of a lone class, if it is exact. White counts as 1.
+    blurred: bool = False  # Whether colours may be a few levels off.
 
 
 class _Request(NamedTuple):
@@ -47,6 +49,8 @@ class _Reading(NamedTuple):
     background: Collection[int] = (0,)
     void: Collection[int] = ()
     exact: str | None = None  # Whether codes are the file's own `ids` or `colours`.
+    blurred: bool = False
+    upright: bool = False  # Whether the file says that it is of the picture as shown.
 
 
 def read_mask(
@@ -57,16 +61,18 @@ def read_mask(
     background: int | Colour | None = None,
     void: int | Colour | None = None,
     orientation: int = 1,
+    drawn_on: str = "auto",
 ) -> Labels:
     """Returns a mask for each class, at the upright picture's `shape`.
 
     `background` and `void` replace the usual id or colour. `orientation` is the picture's, from
-    `picture_orientation`; without it, a mask that lies sideways is refused.
+    `picture_orientation`, and `drawn_on` says whether the mask's maker applied it.
     """
     require(kind in ("auto", *KINDS), f"{kind!r} is no mask kind. Use auto, {', '.join(KINDS)}.")
     request = _Request(pictures.describe(source, "mask"), kind, background, void)
     reading = _read(source, request)
-    codes = fit(reading.codes, shape, request.name, orientation)
+    drawn_on = "upright" if reading.upright else drawn_on
+    codes = fit(reading.codes, shape, request.name, orientation, drawn_on)
     kind = reading.kind if kind == "auto" else kind
     classes = np.setdiff1d(np.unique(codes), [*reading.background, *reading.void]).tolist()
     masks: dict[Key, Mask]
@@ -75,7 +81,8 @@ def read_mask(
     else:
         check_classes(len(classes), shape, request.name)
         masks = {_colour(c) if kind == "colours" else c: codes == c for c in classes}
-    return Labels(masks, np.isin(codes, list(reading.void)), kind, _paint(reading, classes))
+    ignored = np.isin(codes, list(reading.void))
+    return Labels(masks, ignored, kind, _paint(reading, classes), reading.blurred)
 
 
 def _paint(reading: _Reading, classes: list[int]) -> Key | None:
@@ -97,12 +104,24 @@ def check_classes(count: int, shape: tuple[int, int], name: str) -> None:
 def _read(source: Path | Image.Image | np.ndarray, request: _Request) -> _Reading:
     if isinstance(source, np.ndarray):
         return _pixels(source, request, lossy=False)
+    turned = pictures.picture_orientation(source, "mask") != 1
     with pictures.opened(source, request.name) as image:
+        upright = turned or image.info.get("Software") == WRITER
         turn = pictures.pending_turn(image)
         pixels = pictures.upright(pictures.shown(image), turn)
         indices = pictures.upright(np.asarray(image), turn) if image.mode == "P" else None
         palette = _palette(image) if image.mode == "P" else np.empty(0, np.uint8)
         lossy = image.format in ("JPEG", "MPO")
+    return _picture(pixels, indices, palette, request, lossy)._replace(upright=upright)
+
+
+def _picture(
+    pixels: Shaped[np.ndarray, "h w *channels"],
+    indices: UInt8[np.ndarray, "h w"] | None,
+    palette: UInt8[np.ndarray, "256 channels"],
+    request: _Request,
+    lossy: bool,
+) -> _Reading:
     if indices is not None and request.kind != "colours":
         found = paints.census(indices)
         entries = palette[found.values]
@@ -290,6 +309,12 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
         "Check that the picture and the mask are not swapped. If it is a mask, export it again "
         "as PNG with hard edges.",
     )
+    require(
+        crisp or request.kind == "binary" or not paints.leaves_out(found, among),
+        f"{request.name} has a colour in areas too small or thin to tell from its blurred edges. "
+        "Export it again as PNG with hard edges, or set data.mask_kind to binary if it has only "
+        "one class.",
+    )
     codes = paints.sharpen(codes, found, among)
     background = _background(codes, among, request, slack=0 if crisp else 8)
     void = {_code(request.void, _VOID_COLOUR)} - {background}
@@ -297,7 +322,7 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
     if kind == "colours" and not crisp:
         _LOG.warning("%s has blurred colours, so small or thin classes may be lost.", request.name)
     exact = crisp and len(among) == len(found.values)
-    return _Reading(kind, codes, (background,), void, "colours" if exact else None)
+    return _Reading(kind, codes, (background,), void, "colours" if exact else None, not crisp)
 
 
 def _background(codes: Codes, among: paints.Values, request: _Request, slack: int) -> int:

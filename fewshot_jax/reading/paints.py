@@ -15,6 +15,7 @@ Values = Int[np.ndarray, "values"]
 BLACK, WHITE, GREY = 0, 0xFFFFFF, 0x010101
 _NEAR = 32  # How far compression moves a channel.
 _FEW = 16
+_CHROMA = np.array([[-0.169, 0.5], [-0.331, -0.419], [0.5, -0.081]])  # JPEG's Cb and Cr.
 
 
 class Census(NamedTuple):
@@ -91,13 +92,27 @@ def _distance(values: Values, other: int) -> Float[np.ndarray, "values"]:
 
 def _blends(values: Values, among: Values) -> Bool[np.ndarray, "values"]:
     """Which values are a mix of two of `among`."""
-    colours, ends = unpack(values), unpack(among)
-    blend = np.zeros(len(values), bool)
+    return _between(unpack(values), unpack(among), _NEAR / 2)
+
+
+def _between(
+    points: Float[np.ndarray, "values axes"], ends: Float[np.ndarray, "ends axes"], slack: float
+) -> Bool[np.ndarray, "values"]:
+    blend = np.zeros(len(points), bool)
     for i, j in zip(*np.triu_indices(len(ends), 1), strict=True):
         step = ends[j] - ends[i]
-        share = ((colours - ends[i]) @ step / (step @ step)).clip(0, 1)
-        blend |= np.abs(ends[i] + share[:, None] * step - colours).max(-1) <= _NEAR / 2
+        share = ((points - ends[i]) @ step / max(step @ step, 1)).clip(0, 1)
+        blend |= np.abs(ends[i] + share[:, None] * step - points).max(-1) <= slack
     return blend
+
+
+def leaves_out(found: Census, among: Values) -> bool:
+    """Whether more than a few pixels have a hue that no mix of these paints has.
+
+    Brightness does not count, since JPEG blurs it apart from the hue.
+    """
+    mixed = _between(unpack(found.values) @ _CHROMA, unpack(among) @ _CHROMA, _NEAR)
+    return len(among) > 1 and bool(found.counts[~mixed].sum() > 2 * _FEW)
 
 
 def _nearest(values: Values, among: Values) -> tuple[Values, Float[np.ndarray, "values"]]:

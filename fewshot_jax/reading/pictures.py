@@ -3,7 +3,6 @@
 import contextlib
 import io
 import struct
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -61,11 +60,11 @@ def picture_shape(path: Path | bytes, name: str = "") -> tuple[int, int]:
         return (image.width, image.height) if sideways else (image.height, image.width)
 
 
-def picture_orientation(source: Source) -> int:
-    """Returns the EXIF orientation, which `read_mask` needs for a mask that lies sideways."""
+def picture_orientation(source: Source, role: str = "picture") -> int:
+    """Returns the EXIF orientation, which `read_mask` needs to turn a mask with its picture."""
     if isinstance(source, np.ndarray):
         return 1
-    with opened(source, describe(source, "picture")) as image:
+    with opened(source, describe(source, role)) as image:
         return _orientation(image)
 
 
@@ -98,7 +97,7 @@ def opened(source: Path | bytes | Image.Image, name: str) -> Iterator[Image.Imag
             yield image
     except InputError:
         raise
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputError(
             f"{name} is past the limit of {MAX_PIXELS:,} pixels. "
             "Scale it down, or cut it into tiles."
@@ -115,9 +114,7 @@ def opened(source: Path | bytes | Image.Image, name: str) -> Iterator[Image.Imag
 def _open(source: Path | bytes) -> Image.Image:
     Image.init()
     formats = [name for name in Image.ID if name != "EPS"]  # Pillow would run Ghostscript on it.
-    # Pillow warns of large files, which `check_size` refuses.
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, "r", formats)
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, "r", formats)
 
 
 def _orientation(image: Image.Image) -> int:

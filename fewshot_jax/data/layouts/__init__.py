@@ -1,9 +1,10 @@
 """A reader for each way that labelling tools lay out a data set.
 
-Each module has `recognises(tree)` and `scan(tree, mask_kind)`. Neither decodes a picture.
+Each module has `recognises(tree)` and `scan(tree, mask_kind)`. Both leave the decoding for later.
 """
 
 from fewshot_jax.data.layouts import coco, cvat, folders, labelme, roboflow, voc, yolo
+from fewshot_jax.data.layouts.items import Found
 from fewshot_jax.data.layouts.tree import Tree
 from fewshot_jax.errors import listing, require
 
@@ -18,6 +19,14 @@ LAYOUTS = {
 }
 # The layout whose marks a more particular one also has.
 _REFINES = {"cvat": "voc"}
+
+
+def scan(tree: Tree, layout: str, mask_kind: str) -> Found:
+    """Finds each labelled picture once, however many linked folders lead to it."""
+    found = LAYOUTS[layout].scan(tree, mask_kind)
+    items = tree.distinct(found.items, lambda item: (item.picture, item.annotation))
+    used = [name for item in items for name in (item.picture, item.annotation)]
+    return Found(items, found.orphans, [*found.ignored, *tree.aliases(used)])
 
 
 def choose(tree: Tree, layout: str) -> str:

@@ -8,10 +8,12 @@ import numpy as np
 from fewshot_jax.data import instances
 from fewshot_jax.data.layouts.items import BOXES, Drawn, Found, Frame, Item, Skip, join
 from fewshot_jax.data.layouts.tree import Name, Tree, part, part_of
-from fewshot_jax.errors import InputError
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.masks import WRITER
 from fewshot_jax.reading.pictures import check_size
 
 MARKS = "a JSON file with images, annotations and categories"
+_UPRIGHT = ("Label Studio", WRITER)  # The contributors known to apply an EXIF orientation.
 
 
 def recognises(tree: Tree) -> bool:
@@ -28,7 +30,7 @@ def scan(tree: Tree, kind: str) -> Found:
         folders = _picture_folders(name.parent, subset)
         for entry in content.pictures:
             if picture := tree.locate(entry.file_name, folders):
-                draw = functools.partial(_draw, path, entry, content.names)
+                draw = functools.partial(_draw, path, entry, content)
                 items.append(Item(picture, name, draw, side))
             else:
                 orphans.append(f"{entry.file_name} in {name}")
@@ -49,15 +51,25 @@ def _picture_folders(folder: Name, subset: str) -> list[Name]:
     return [base / name for base in (folder, folder.parent) for name in inner]
 
 
-def _draw(path: Path, entry: instances.Picture, names: list[str], frame: Frame) -> Drawn:
+def _draw(
+    path: Path, entry: instances.Picture, content: instances.Instances, frame: Frame
+) -> Drawn:
     if not entry.shapes:
         return Drawn({}, np.zeros(frame.shape, bool))
     if not all(any(outline) for _, outline in entry.shapes):  # Tools write [] or [[]] for a box.
         raise Skip(BOXES)
     where = f"{entry.file_name} in {path}"
     check_size(entry.size, where)
+    if content.contributor in _UPRIGHT:
+        require(
+            frame.orientation < 5 or entry.size == frame.shape,
+            f"{where} is not the size of its picture, which an EXIF orientation turns. "
+            "Label Studio distorts the outlines of such pictures: export as YOLO instead.",
+        )
+        frame = frame._replace(drawn_on="upright")
     try:
-        masks = join([(names[c], mask) for c, mask in instances.masks(entry).items()])
+        masks = join([(content.names[c], mask) for c, mask in instances.masks(entry).items()])
+        void = functools.reduce(lambda a, b: a & ~b, masks.values(), instances.unplaced(entry))
     except (ValueError, TypeError) as error:
         raise InputError(f"{where} cannot be drawn: {error}. Export it again.") from None
-    return frame.fit(Drawn(masks, np.zeros(entry.size, bool)), where)
+    return frame.fit(Drawn(masks, void), where)

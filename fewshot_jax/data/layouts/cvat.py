@@ -49,6 +49,7 @@ def _reader(tree: Tree, base: Name) -> voc.Reader:
     by_key = {key: name for i, (c, name) in enumerate(names.items(), 1) for key in (i, c)}
 
     def read(path: Path, frame: Frame) -> Drawn:
+        frame = frame._replace(drawn_on="upright")  # CVAT applies a picture's EXIF orientation.
         if voc.mode(path) == "L":  # One channel holds the labels' positions.
             labels = frame.read(path, "ids")
         else:

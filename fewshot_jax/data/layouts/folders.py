@@ -2,18 +2,20 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from fewshot_jax.data.layouts.items import Drawn, Found, Frame, Item
+from fewshot_jax.data.layouts.items import Drawn, Found, Frame, Item, join
 from fewshot_jax.data.layouts.tree import Name, Tree, part, part_of, stem
 from fewshot_jax.errors import require
-from fewshot_jax.reading.masks import Key, Labels
+from fewshot_jax.reading.masks import Colour, Key, Labels
 
 MARKS = "CLASS/NAME.jpg beside NAME.png or NAME_mask.png, or CLASS/images beside CLASS/masks"
 _PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages")
 _MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
 _LOSSLESS = (".png", ".gif", ".bmp", ".tif", ".tiff")
+_BLUR = 16  # How far compression moves a flat colour.
 
 
 def recognises(tree: Tree) -> bool:
@@ -21,7 +23,7 @@ def recognises(tree: Tree) -> bool:
 
 
 def scan(tree: Tree, kind: str) -> Found:
-    pairs = _pairs(tree)
+    pairs = dict(tree.distinct(_pairs(tree).items(), tuple))  # A link's name is no class.
     places = {p: [f for f in p.parent.parts if f.lower() not in _PICTURE_FOLDERS] for p in pairs}
     classes = _classes({Name(*place) for place in places.values()})
     # A lone folder may be an archive's wrapper, and so does not vouch for being one class.
@@ -80,6 +82,17 @@ class _Seen:
         self._check_paints = check_paints
         self._kinds: dict[str, Path] = {}
         self._paints: dict[Key, Path] = {}
+        self._colours: dict[Colour, bool] = {}  # With whether each was blurred.
+
+    def meant(self, key: Key, blurred: bool) -> Key:
+        """Gives a colour that blurring has moved, here or in an earlier mask, one name."""
+        if not isinstance(key, tuple):
+            return key
+        for colour, inexact in self._colours.items():
+            if math.dist(colour, key) <= (_BLUR if blurred or inexact else 0):
+                return colour
+        self._colours[key] = blurred
+        return key
 
     def same_kind(self, labels: Labels, path: Path) -> None:
         if labels.masks:
@@ -118,4 +131,7 @@ def _by_kind(path: Path, kind: str, root: str, seen: _Seen, frame: Frame) -> Dra
     seen.same_kind(labels, path)
     if binary := labels.kind == "binary":
         seen.same_paint(labels, path)
-    return Drawn({root if binary else key: m for key, m in labels.masks.items()}, labels.void)
+    masks = [
+        (root if binary else seen.meant(k, labels.blurred), m) for k, m in labels.masks.items()
+    ]
+    return Drawn(join(masks), labels.void)

@@ -34,17 +34,20 @@ class Frame(NamedTuple):
 
     shape: tuple[int, int]  # When upright.
     orientation: int
+    drawn_on: str = "auto"  # What the user says, for labels whose tool is not known.
 
     def read(self, path: Path, kind: str, **options: Any) -> Labels:
-        return read_mask(path, self.shape, kind, orientation=self.orientation, **options)
+        return read_mask(
+            path, self.shape, kind, orientation=self.orientation, drawn_on=self.drawn_on, **options
+        )
 
     def fit(self, drawn: Drawn, name: str) -> Drawn:
-        if drawn.void.shape == self.shape:
+        if (drawn.void.shape, self.orientation) == (self.shape, 1):
             return drawn
-        # Fitting the pixels' positions gives one warning for all the masks.
-        positions = np.arange(drawn.void.size, dtype=np.int32).reshape(drawn.void.shape)
-        taken = fit(positions, self.shape, name, self.orientation)
-        return Drawn({key: m.take(taken) for key, m in drawn.masks.items()}, drawn.void.take(taken))
+        layers = np.dstack([drawn.void, *drawn.masks.values()])
+        fitted = fit(layers, self.shape, name, self.orientation, self.drawn_on)
+        void, *masks = np.moveaxis(fitted, -1, 0).copy()
+        return Drawn(dict(zip(drawn.masks, masks, strict=True)), void)
 
 
 class Item(NamedTuple):

@@ -1,10 +1,9 @@
 """labelme's JSON file for each picture."""
 
 import functools
-import json
 from pathlib import Path
 
-from fewshot_jax import files
+from fewshot_jax import documents, files
 from fewshot_jax.data.layouts.items import NO_PICTURE, Drawn, Found, Frame, Item, Skip
 from fewshot_jax.data.layouts.tree import Name, Tree, as_name, part_of, stem
 from fewshot_jax.reading import labelme
@@ -23,11 +22,12 @@ def scan(tree: Tree, kind: str) -> Found:
         if not (beside or tree.mentions(name, "shapes")):
             continue
         path = tree.paths[name]
-        draw, side = functools.partial(_draw, path), part_of(name.parent)
+        side = part_of(name.parent)
         # People rename a picture and its JSON together, which leaves imagePath behind.
         picture = None if len(beside) == 1 else _picture(tree, name)
         if beside and picture not in beside:
             picture = beside[0]
+        draw = functools.partial(_draw, path, tree.paths[picture] if picture else None)
         if picture:
             items.append(Item(picture, name, draw, side))
         else:
@@ -37,7 +37,8 @@ def scan(tree: Tree, kind: str) -> Found:
 
 def _picture(tree: Tree, name: Name) -> Name | None:
     try:
-        written = as_name(json.loads(files.read_text(tree.paths[name]))["imagePath"])
+        document = documents.parse_json(files.read_text(tree.paths[name]), name, "")
+        written = as_name(document["imagePath"])
     except (ValueError, LookupError, TypeError, AttributeError):
         return None  # Reading the annotation will name the fault.
     found = tree.find(name.parent / written) or tree.find(name.parent / written.name)
@@ -50,6 +51,7 @@ def _embedded(path: Path) -> bytes:
     raise Skip(NO_PICTURE)
 
 
-def _draw(path: Path, frame: Frame) -> Drawn:
-    labels = labelme.read(path).labels
-    return frame.fit(Drawn(labels.masks, labels.void), str(path))
+def _draw(path: Path, picture: Path | None, frame: Frame) -> Drawn:
+    source = picture or _embedded(path)
+    labels = labelme.read_for(path, source, frame.shape, frame.orientation, frame.drawn_on)
+    return Drawn(labels.masks, labels.void)

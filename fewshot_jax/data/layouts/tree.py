@@ -6,16 +6,25 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeVar
 
+from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading.pictures import SUFFIXES
 
 # A file's place under its root, in NFC. Readers reach files only through the names that a `Tree`
 # lists, so a path in an annotation cannot lead elsewhere.
 Name = PurePosixPath
 
-_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_T = TypeVar("_T")
+
+
+class _Entry(NamedTuple):
+    name: Name
+    path: Path
+    real: Path  # In its real folder. A link to a file is a file of its own.
 
 
 def nfc(text: str) -> str:
@@ -44,13 +53,30 @@ class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.name = nfc(Path(os.path.normpath(root.absolute())).name)
-        self.paths = dict(sorted(_walk(root, Name(), {root.resolve()})))
+        entries = [*_walk(root)]
+        self.paths = dict(sorted((entry.name, entry.path) for entry in entries))
+        self._real = {entry.name: entry.real for entry in entries}
+        self._order = {entry.name: i for i, entry in enumerate(entries)}
         self._caseless = {str(name).lower(): name for name in self.paths}
         self.pictures = self.ending(*SUFFIXES)
         by_stem = collections.defaultdict(list)
         for name in sorted(self.pictures, key=lambda name: SUFFIXES.index(name.suffix.lower())):
             by_stem[stem(name)].append(name)
         self._by_stem = dict(by_stem)
+
+    def distinct(self, things: Iterable[_T], names: Callable[[_T], Iterable[Name]]) -> list[_T]:
+        """Of things that are the same files under other names, keeps the most direct."""
+        things, first = list(things), dict[tuple[Path, ...], int]()
+        for i in sorted(
+            range(len(things)), key=lambda i: [self._order[n] for n in names(things[i])]
+        ):
+            first.setdefault(tuple(self._real[name] for name in names(things[i])), i)
+        return [things[i] for i in sorted(first.values())]
+
+    def aliases(self, names: Iterable[Name]) -> list[Name]:
+        """Returns these names, and all others that linked folders give their files."""
+        real = {self._real[name] for name in names}
+        return [name for name in self.paths if self._real[name] in real]
 
     def ending(self, *suffixes: str) -> list[Name]:
         return [name for name in self.paths if name.suffix.lower() in suffixes]
@@ -81,14 +107,49 @@ class Tree:
         return next(filter(None, map(self.find, tried)), None)
 
 
-def _walk(folder: Path, name: Name, above: set[Path]) -> Iterator[tuple[Name, Path]]:
-    """Follows links, as people assemble data sets from them, but not round a loop."""
-    for path in folder.iterdir():
-        if path.name.startswith(".") or path.name in _LITTER:
+def _walk(root: Path) -> Iterator[_Entry]:
+    """Yields the files, those behind the fewest links first.
+
+    People assemble data sets from links, so these are followed. One folder may get two names,
+    as `images` and `JPEGImages`, unless it holds links too: those would multiply without end.
+    """
+    queue = collections.deque([(_Entry(Name(), root, root.resolve()), tuple[Path, ...]())])
+    seen: set[Path] = set()
+    while queue:
+        top, route = queue.popleft()
+        files, folders, links = _contents(top)
+        if links and top.real in seen:
             continue
-        # A name that is not UTF-8 could not be stored as an id.
-        child = name / nfc(os.fsencode(path.name).decode(errors="backslashreplace"))
-        if not path.is_dir():
-            yield child, path
-        elif (real := path.resolve()) not in above and os.access(path, os.R_OK):
-            yield from _walk(path, child, above | {real})
+        seen.update(folders)
+        yield from files
+        for link in links:
+            target, behind = link.path.resolve(), (*route, link.real)
+            if not any(place.is_relative_to(target) for place in behind):  # It would lead up.
+                queue.append((link._replace(real=target), behind))
+
+
+def _contents(top: _Entry) -> tuple[list[_Entry], list[Path], list[_Entry]]:
+    """Returns the files, the real folders and the links to folders, following no link."""
+    files, folders, links = [], [top], []
+    for folder in folders:  # It grows.
+        try:
+            for path in sorted(folder.path.iterdir()):
+                if path.name.startswith(".") or path.name in _LITTER:
+                    continue
+                # A name that is not UTF-8 could not be stored as an id.
+                name = nfc(os.fsencode(path.name).decode(errors="backslashreplace"))
+                entry = _Entry(folder.name / name, path, folder.real / path.name)
+                if path.is_dir():
+                    (links if path.is_symlink() else folders).append(entry)
+                    continue
+                require(
+                    path.suffix or path.exists(),
+                    f"{path} links to a folder that is not there. Restore it, or remove the link.",
+                )
+                files.append(entry)
+        except OSError as error:
+            raise InputError(
+                f"{error.filename} cannot be read ({error.strerror}), so its pictures would be "
+                "missing. Give yourself access, or move it out of data.root."
+            ) from None
+    return files, [folder.real for folder in folders], links

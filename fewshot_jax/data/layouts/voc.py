@@ -1,19 +1,25 @@
 """PASCAL VOC's folders, which labelme's converter and CVAT also write."""
 
+import contextlib
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from fewshot_jax import files
 from fewshot_jax.data import pascal
 from fewshot_jax.data.layouts.items import Drawn, Found, Frame, Item, Skip, named
 from fewshot_jax.data.layouts.tree import Name, Tree, as_name, part, part_of, stem
-from fewshot_jax.errors import require
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.masks import Key
 from fewshot_jax.reading.pictures import opened
 
 MARKS = "JPEGImages beside SegmentationClass"
 ONLY_VOID = "pictures whose masks are only void (set data.mask_kind=binary if white is the object)"
 _MASK_FOLDERS = ("SegmentationClassAug", "SegmentationClassPNG", "SegmentationClass")
+_PASCAL_NAME = re.compile(r"(20(0[7-9]|1[0-2])_)?\d{6}")
 
 Reader = Callable[[Path, Frame], Drawn]
 
@@ -69,7 +75,7 @@ def _parts(tree: Tree, base: Name) -> dict[Name, str | None]:
 
 
 def _reader(tree: Tree, kind: str, base: Name) -> Reader:
-    names: list[str | None] = [None, *pascal.CLASSES]
+    names: list[str | None] = [None, *pascal.CLASSES] if _is_pascal(tree, base) else []
     table = "PASCAL's list, which applies without a class_names.txt,"
     if own := tree.find(base / "class_names.txt"):
         lines = [line.strip() for line in files.read_text(tree.paths[own]).strip().splitlines()]
@@ -81,6 +87,7 @@ def _reader(tree: Tree, kind: str, base: Name) -> Reader:
         )
         names = [None, *lines[1:]]
     by_key = {key: name for i, name in enumerate(names) for key in (i, _colour(i))}
+    ids: dict[Key, int] = {_colour(i): i for i in range(256)}
 
     def read(path: Path, frame: Frame) -> Drawn:
         chosen = kind
@@ -91,9 +98,27 @@ def _reader(tree: Tree, kind: str, base: Name) -> Reader:
             raise Skip(ONLY_VOID)
         if chosen == "binary" and len(names) != 2:  # Joined classes take no one class's name.
             return Drawn(dict(zip([tree.name], labels.masks.values(), strict=False)), labels.void)
+        if not names:
+            return Drawn({ids.get(key, key): m for key, m in labels.masks.items()}, labels.void)
         return named(labels, by_key, path, table)
 
     return read
+
+
+def _is_pascal(tree: Tree, base: Name) -> bool:
+    """People copy PASCAL's folders and file names, but not its sizes and void outlines too."""
+    folder = mask_folders(tree)[base]
+    masks = [name for name in tree.pictures if name.is_relative_to(folder)]
+    named_so = all(_PASCAL_NAME.fullmatch(name.stem) for name in masks)
+    return named_so and any(_has_pascals_form(tree.paths[name]) for name in masks[:5])
+
+
+def _has_pascals_form(path: Path) -> bool:
+    with contextlib.suppress(InputError), opened(path, str(path)) as image:
+        if max(image.size) <= 500:  # The first channel of VOC's void colour is 224.
+            values = np.atleast_3d(image)[..., 0]
+            return bool(np.isin(values, (224, 255)).any() and ((values > 0) & (values < 224)).any())
+    return False
 
 
 def _colour(id_: int) -> tuple[int, ...]:

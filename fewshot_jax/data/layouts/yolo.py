@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from fewshot_jax import files
+from fewshot_jax import documents, files
 from fewshot_jax.data import instances
 from fewshot_jax.data.layouts.items import BOXES, Drawn, Found, Frame, Item, Skip, named
 from fewshot_jax.data.layouts.tree import Name, Tree, as_name, part, part_of, stem
@@ -69,11 +69,8 @@ def read_polygons(path: Path) -> list[tuple[int, list[float]]]:
 
 
 def read_yaml(path: Path) -> Any:
-    try:
-        # This loader makes only strings, so a class called `no` or `007` keeps its name.
-        return yaml.load(files.read_text(path), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML. Correct it: {error}") from None
+    # This loader makes only strings, so a class called `no` or `007` keeps its name.
+    return documents.parse_yaml(files.read_text(path), path, "Correct it.", yaml.BaseLoader)
 
 
 def read_names(path: Path, names: Any) -> dict[int, str]:
@@ -99,8 +96,8 @@ def _picture_stem(label: Name) -> Name:
 
 def _settings(tree: Tree) -> tuple[Name | None, dict[str, Any]]:
     """Finds the file that names the classes. Label Studio writes a plain list."""
-    documents = {name: read_yaml(tree.paths[name]) for name in tree.ending(".yaml", ".yml")}
-    found = {n: d for n, d in documents.items() if isinstance(d, dict) and "names" in d} or {
+    parsed = {name: read_yaml(tree.paths[name]) for name in tree.ending(".yaml", ".yml")}
+    found = {n: d for n, d in parsed.items() if isinstance(d, dict) and "names" in d} or {
         name: {"names": files.read_text(tree.paths[name]).strip().splitlines()}
         for name in tree.called("classes.txt")
     }
@@ -121,8 +118,8 @@ def _parts(tree: Tree, base: Name, settings: dict[str, Any]) -> dict[Name, str |
     parts: dict[Name, str | None] = {}
     for key in ("test", "val", "train"):  # Parts that overlap are no division.
         entries = settings.get(key, [])
-        for entry in entries if isinstance(entries, list) else [entries]:
-            parts |= dict.fromkeys(_listed(tree, base, str(entry)), part(key))
+        for entry in set(map(str, entries if isinstance(entries, list) else [entries])):
+            parts |= dict.fromkeys(_listed(tree, base, entry), part(key))
     return parts
 
 
@@ -141,6 +138,7 @@ def _listed(tree: Tree, base: Name, entry: str) -> Iterator[Name]:
 
 
 def _draw(path: Path, names: dict[int, str] | None, table: Path | None, frame: Frame) -> Drawn:
+    """The fractions are of the upright picture, which is what Ultralytics trains on."""
     polygons = read_polygons(path)
     if any(len(points) == 4 for _, points in polygons):
         raise Skip(BOXES)
@@ -148,6 +146,9 @@ def _draw(path: Path, names: dict[int, str] | None, table: Path | None, frame: F
         (id_, [array.array("d", (np.reshape(points, (-1, 2)) * frame.shape[::-1]).flat)])
         for id_, points in polygons
     ]
-    masks = instances.masks(instances.Picture(path.name, frame.shape, scaled))
+    try:
+        masks = instances.masks(instances.Picture(path.name, frame.shape, scaled))
+    except InputError as error:
+        raise InputError(f"{path} cannot be drawn: {error}. Export it again.") from None
     drawn = Drawn(masks, np.zeros(frame.shape, bool))
     return drawn if names is None else named(drawn, names, path, str(table))

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax.config import base_config, resolve
-from fewshot_jax.data import published
+from fewshot_jax.data import pascal, published
 
 SHAPE = (12, 16)
 
@@ -42,6 +42,7 @@ def voc(root, pictures, masks="SegmentationClass", **sets):
     for id_, classes in pictures.items():
         picture(root / f"JPEGImages/{id_}.jpg")
         save(root / masks / f"{id_}.png", label_image(*classes))
+    (root / "class_names.txt").write_text("\n".join(["_background_", *pascal.CLASSES]))
     for name, text in sets.items():
         (root / "ImageSets/Segmentation").mkdir(parents=True, exist_ok=True)
         (root / f"ImageSets/Segmentation/{name}.txt").write_bytes(text.encode())

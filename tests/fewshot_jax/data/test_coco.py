@@ -105,6 +105,15 @@ def test_a_cut_json_is_one_fault_and_not_one_for_each_picture(coco2014):
         opened(coco2014)
 
 
+def test_a_crowd_of_another_shape_does_not_stop_the_benchmark(coco2014, caplog):
+    before = opened(coco2014).records.classes
+    crowd = {"image_id": 0, "category_id": 3, "iscrowd": 1, "bbox": [0, 0, 4, 4]}
+    crowd["segmentation"] = {"size": [16, 12], "counts": [5, 187]}
+    edit(coco2014 / "annotations/instances_val2014.json", lambda d: d["annotations"].append(crowd))
+    assert opened(coco2014).records.classes == before
+    assert "a.jpg has a crowd of another shape" in caplog.text
+
+
 def test_a_pickle_with_another_hash_is_never_loaded(coco2014, served, monkeypatch):
     (served / "coco/val/fold0.pkl").write_bytes(pickle.dumps({}))
     monkeypatch.setattr(pickle, "loads", pytest.fail)

@@ -66,7 +66,15 @@ def test_photos_are_no_masks(samples, name):
 def test_labelme(samples):
     folder = samples / "formats/labelme"
     primitives = labelme.read(folder / "primitives.json").labels
-    assert set(primitives.masks) == {"rectangle", "circle", "polygon", "octagon"}
+    assert set(primitives.masks) == {
+        "rectangle",
+        "circle",
+        "polygon",
+        "octagon",
+        "line",
+        "line_strip",
+        "point",
+    }
     people = labelme.read(folder / "2011_000003.json")
     assert set(people.labels.masks) == {"person", "bottle"}
     assert people.labels.void.any()

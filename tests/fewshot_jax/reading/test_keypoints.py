@@ -94,7 +94,7 @@ def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
         ("a.csv", "0.2,0.7\n", "shares of the picture"),
         ("a.csv", "0.2,0.7\n1.002,0.4\n", "shares of the picture"),
         ("a.csv", "0,1\n10.5,20\n", "pandas' header"),
-        ("a.json", "[[1, 2]", r"damaged \(.* line 1 column 8"),
+        ("a.json", "[[1, 2]", r"not valid JSON \(.* line 1 column 8"),
         ("a.json", "[[1, 2, 3]]", "neither labelme's"),
         ("a.json", json.dumps(LABELME | {"imageWidth": 1600}), "a picture of 1600 × 100"),
         ("a.mat", "text", "damaged"),

@@ -9,6 +9,8 @@ from PIL import Image
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading import labelme
 from fewshot_jax.reading.pictures import Undecodable
+from tests import limits
+from tests.fewshot_jax.data.folders import save
 
 ROWS, COLUMNS = np.indices((40, 60))
 
@@ -80,15 +82,80 @@ def test_later_shapes_cover_earlier_ones(read):
     np.testing.assert_array_equal(labels.void, void)
 
 
-def test_lines_and_points_have_no_area(read):
-    lines = [shape("a", kind, (1, 1), (9, 9)) for kind in ("line", "linestrip", "polygon")]
-    assert not read(*lines, shape("a", "point", (5, 5))).labels.masks
+def test_lines_and_points_have_labelmes_widths(read):
+    masks = read(
+        shape("line", "line", (2, 5), (30, 5)),
+        shape("crack", "linestrip", (2, 30), (40, 30), (40, 10)),
+        shape("point", "point", (53, 20)),
+        shape("nothing", "polygon", (1, 1), (9, 9)),
+    ).labels.masks
+    assert list(masks) == ["line", "crack", "point"]
+    np.testing.assert_array_equal(masks["line"], box(2, 1, 30, 10))
+    assert (masks["crack"][:, 10].sum(), masks["crack"][15].sum()) == (10, 10)
+    assert masks["crack"][32, 42]  # The joint is rounded,
+    assert not masks["crack"][22, 25]  # and the strip is not closed.
+    assert masks["point"][20].sum() == masks["point"][:, 53].sum() == 11
+
+
+@pytest.mark.parametrize(
+    ("count", "reach", "message"),
+    [(200_000, 3, "limit of 20,000"), (19_000, 900_000, "limit of 10,000,000 pixels")],
+)
+def test_a_jagged_polygon_is_refused_under_a_cap(tmp_path, count, reach, message):
+    item = shape("a", "polygon", *((i, i % 2 * reach) for i in range(count)))
+    document = {"shapes": [item], "imageHeight": 8000, "imageWidth": 100}
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    code = "from fewshot_jax.reading import labelme; labelme.read(Path(sys.argv[1]))"
+    assert message in limits.refusal(code, tmp_path / "a.json", megabytes=400, seconds=5)
+
+
+def scene(seed):
+    blobs = np.random.default_rng(seed).integers(256, size=(8, 12, 3), dtype=np.uint8)
+    return np.asarray(Image.fromarray(blobs).resize((60, 40)))
+
+
+def next_frame():
+    return np.where(box(0, 0, 12, 12)[..., None], scene(1), scene(0))
+
+
+@pytest.mark.parametrize("inside", [True, False])
+@pytest.mark.parametrize(
+    ("name", "pixels", "belongs"),
+    [
+        ("copy.jpg", scene(0), True),
+        ("notes.png", scene(0) // 2 + 60, True),  # Renamed with its JSON, and retouched.
+        ("next.png", next_frame(), False),
+        ("notes.png", scene(1), False),
+        ("dogs/first.png", scene(1), False),
+    ],
+)
+def test_a_file_must_belong_to_its_picture(tmp_path, inside, name, pixels, belongs):
+    fields = {"imageData": embed(scene(0))} if inside else {}
+    if not inside:
+        save(tmp_path / "first.png", scene(0))
+    item = shape("a", "rectangle", (5, 10), (20, 30))
+    document = {"shapes": [item], "imageHeight": 40, "imageWidth": 60, "imagePath": "first.png"}
+    (path := tmp_path / "notes.json").write_text(json.dumps(document | fields))
+    picture = save(tmp_path / name, pixels)
+    if belongs:
+        assert labelme.read_for(path, picture, (40, 60), 1).masks["a"].sum() == 16 * 21
+    else:
+        with pytest.raises(InputError, match=r"notes\.json was drawn on .* another picture"):
+            labelme.read_for(path, picture, (40, 60), 1)
+
+
+def test_without_its_picture_a_file_goes_by_its_names(read, tmp_path):
+    read(imagePath="C:\\photos\\Café.JPG")
+    for picture in (tmp_path / "a.png", tmp_path / "cafe\u0301.png", scene(0)):
+        labelme.read_for(tmp_path / "a.json", picture, (40, 60), 1)
+    with pytest.raises(InputError, match=r"drawn on 'Café\.JPG', which is another picture than"):
+        labelme.read_for(tmp_path / "a.json", tmp_path / "b.png", (40, 60), 1)
 
 
 def test_the_embedded_picture_gives_a_missing_size(read):
     data = embed(np.zeros((7, 9), np.uint8))
     found = read(imageHeight=None, imageWidth=None, imageData=data, imagePath="..\\b.jpg")
-    assert found[1:] == ((7, 9), "..\\b.jpg", base64.b64decode(data))
+    assert found[1:4] == ((7, 9), "..\\b.jpg", base64.b64decode(data))
 
 
 @pytest.mark.parametrize(
@@ -121,6 +188,13 @@ def test_a_bad_shape_is_named(read, item, message):
 def test_a_bad_file_is_named(read, fields, message):
     with pytest.raises(InputError, match=rf"a\.json.*{message}"):
         read(**fields)
+
+
+def test_deep_json_is_refused_and_not_skipped(tmp_path):
+    (tmp_path / "a.json").write_text('{"shapes": ' + "[" * 100_000)
+    with pytest.raises(InputError, match=r"a\.json is nested past the limit") as caught:
+        labelme.read(tmp_path / "a.json")
+    assert not isinstance(caught.value, Undecodable)
 
 
 def test_cut_off_json_is_undecodable(tmp_path):

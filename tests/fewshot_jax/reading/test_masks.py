@@ -225,6 +225,14 @@ def test_colours_survive_jpeg(caplog, quality):
     check(labels, "colours", {red: A, green: B}, wrong=150)
 
 
+@pytest.mark.parametrize("spoil", [jpeg, blur])
+def test_a_thin_colour_is_not_lost_in_the_blur(spoil):
+    mask = paint(BLACK, RED, GREEN)
+    mask[90:92] = (0, 0, 255)
+    with pytest.raises(InputError, match="too small or thin"):
+        read_mask(spoil(mask), SHAPE)
+
+
 def test_a_stated_kind_wins(save):
     palette = save(indexed(paint(0, 1, 2, 255), {0: BLACK, 1: RED, 2: GREEN, 255: VOID}))
     check(read_mask(palette, SHAPE, "colours"), "colours", {RED: A, GREEN: B}, V)
@@ -331,6 +339,20 @@ def test_other_shapes_are_refused(save, shape, message):
         read_mask(save(A), shape)
 
 
+@pytest.mark.parametrize(("rows", "scale"), [(6, 100), (60, 10), (150, 5)])
+def test_a_tiny_mask_is_not_stretched(rows, scale):
+    mask = np.eye(rows, rows * 4 // 3, dtype=bool)
+    with pytest.raises(InputError, match=rf"is {rows * 4 // 3} × {rows} and its .* too coarse"):
+        read_mask(mask, (rows * scale, rows * scale * 4 // 3))
+
+
+@pytest.mark.parametrize(("rows", "scale"), [(6, 4), (192, 5)])
+def test_a_mask_that_is_fine_enough_is_stretched(rows, scale):
+    mask = np.eye(rows, rows * 4 // 3, dtype=bool)
+    found = read_mask(mask, (rows * scale, rows * scale * 4 // 3)).masks[1]
+    np.testing.assert_array_equal(found, mask.repeat(scale, 0).repeat(scale, 1))
+
+
 @pytest.mark.parametrize(("orientation", "turns"), [(6, 1), (8, -1)])
 def test_masks_of_a_turned_picture_may_lie_either_way(save, caplog, orientation, turns):
     exif = Image.Exif()
@@ -340,9 +362,8 @@ def test_masks_of_a_turned_picture_may_lie_either_way(save, caplog, orientation,
     stored = np.rot90(paint(0, 255), turns)
     check(read_mask(save(A), shape, orientation=found), "binary", {1: A})
     check(read_mask(save(stored, exif=exif), shape, orientation=found), "binary", {1: A})
-    assert not caplog.records
     check(read_mask(save(stored), shape, orientation=found), "binary", {1: A})
-    assert "turned" in caplog.text
+    assert not caplog.records
 
 
 def test_readers_import_without_jax_or_the_data_stack():

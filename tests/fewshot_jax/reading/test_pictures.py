@@ -1,5 +1,6 @@
 import io
 import struct
+import warnings
 import zlib
 
 import numpy as np
@@ -72,6 +73,15 @@ def test_the_pixel_limit_is_checked_before_decoding(tmp_path, read, side):
     with pytest.raises(InputError, match=r"huge\.png.*limit of 80,000,000") as caught:
         read(tmp_path / "huge.png")
     assert not isinstance(caught.value, Undecodable)
+
+
+def test_reading_never_touches_the_warnings_filters(tmp_path, monkeypatch):
+    """Another thread would see the change, and could make it last."""
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    seen, pillows = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda *a: seen.append([*warnings.filters]) or pillows(*a))
+    read_picture(tmp_path / "a.png")
+    assert seen == [warnings.filters]
 
 
 def test_the_shape_needs_only_the_header(tmp_path):

@@ -71,6 +71,14 @@ def test_masks_of_two_kinds_need_the_option(tmp_path):
         Reading(tmp_path)
 
 
+def test_a_colour_that_jpeg_has_moved_stays_one_class(tmp_path):
+    mask = blocks((250, 50, 83), (0, 128, 0)).repeat(8, 0).repeat(8, 1)
+    for name in ("a.jpg", "b.png"):
+        picture(tmp_path / f"images/{name}", mask.shape[:2])
+        save(tmp_path / f"masks/{name}", mask)
+    assert len(Reading(tmp_path).names) == 2
+
+
 def test_several_ids_in_a_class_folder_are_ambiguous(tmp_path):
     pair(tmp_path / "cat", "a", blocks(1, 2))
     with pytest.raises(InputError, match=r"a\.png holds 2 ids.*data\.mask_kind"):

@@ -28,8 +28,19 @@ def roboflow(folder, mask, table=CLASSES):
 )
 def test_voc_ids_and_colours(tmp_path, mask):
     found = Reading(voc(tmp_path, mask))
-    assert (found.layout, found.areas) == ("voc", {"JPEGImages/a": {"aeroplane": 16, "person": 16}})
+    assert (found.layout, found.areas) == ("voc", {"JPEGImages/a": {"class 1": 16, "class 15": 16}})
     assert found.records["JPEGImages/a"].void.sum() == 16
+    assert Reading(voc(tmp_path / "pascal", mask, "2007_000032")).names == ["aeroplane", "person"]
+
+
+def test_pascals_file_names_alone_do_not_give_its_classes(tmp_path):
+    assert Reading(voc(tmp_path / "VOC2007", blocks(1, 30), "000001")).names == [
+        "class 1",
+        "class 30",
+    ]
+    large = blocks(1, 255, shape=(480, 640))
+    picture(voc(tmp_path / "VOC2012", large, "000001") / "JPEGImages/000001.jpg", large.shape)
+    assert Reading(tmp_path / "VOC2012").names == ["class 1"]
 
 
 def test_voc_lists_and_leftovers(tmp_path):
@@ -50,8 +61,9 @@ def test_voc_lists_and_leftovers(tmp_path):
 
 
 def test_voc_with_its_own_names(tmp_path):
-    with pytest.raises(InputError, match=r"a\.png holds 21.*class_names\.txt"):
-        Reading(voc(tmp_path, blocks(21)))
+    with pytest.raises(InputError, match=r"32\.png holds 21.*class_names\.txt"):
+        Reading(voc(tmp_path / "pascal", blocks(21, 255), "000032"))
+    tmp_path /= "own"
     table = write(
         voc(tmp_path, blocks(2)) / "class_names.txt", windows("_background_\nnut\nbolt\n")
     )

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from pycocotools import mask as rle
 
 from fewshot_jax.data.layouts.items import BOXES, NO_MASK, NO_PICTURE
 from fewshot_jax.errors import InputError
-from tests.fewshot_jax.data.exports import Reading, coco_json, labelme_json, windows, write
-from tests.fewshot_jax.data.folders import SHAPE, picture
+from tests import limits
+from tests.fewshot_jax.data.exports import Reading, blocks, coco_json, labelme_json, windows, write
+from tests.fewshot_jax.data.folders import SHAPE, picture, save
 
 POLYGON = "0 0 0.5 0 0.5 0.25 0 0.25"  # 8 wide and 3 high.
 
@@ -61,6 +63,30 @@ def test_coco_runs_must_cover_the_picture(tmp_path, counts):
     picture(tmp_path / "a.jpg")
     with pytest.raises(InputError, match=r"a\.jpg in .*a\.json.*does not cover"):
         Reading(tmp_path)
+
+
+def crowded(root, runs, **fields):
+    """The cat is the top left 4 × 3, and the dog is a crowd."""
+    path = coco_json(root / "a.json", {"a.jpg": [0, (1, runs)]})
+    document = json.loads(path.read_text())
+    document["annotations"][1].update(iscrowd=1, **fields)
+    write(path, json.dumps(document))
+    picture(root / "a.jpg")
+    return Reading(root).records["a"]
+
+
+def test_a_crowd_of_another_scale_is_resized(tmp_path):
+    record = crowded(tmp_path, {"size": [24, 32], "counts": [384, 384]})
+    np.testing.assert_array_equal(record.masks[1], np.indices(SHAPE)[1] >= 8)
+    assert not record.void.any()
+
+
+@pytest.mark.parametrize("size", [[16, 12], [40, 40], [60_000, 60_000]])
+def test_a_crowd_of_another_shape_is_void_in_its_box(tmp_path, size):
+    runs = {"size": size, "counts": [5, size[0] * size[1] - 5]}
+    record = crowded(tmp_path, runs, bbox=[2, -1, 6.2, 5])
+    assert (list(record.masks), record.void.sum()) == ([0], 6 * 4 - 2 * 3)
+    assert record.void[:4, 4:8].all()
 
 
 def test_coco_unlabelled_picture_without_a_size(tmp_path):
@@ -175,6 +201,7 @@ def test_yolo_skips(tmp_path):
         ("0 0 0 nan 0 1 1", "names: [cat]", "far outside 0 to 1"),
         (f"1 {POLYGON}", "names: [cat]", r"a\.txt holds 1, which .*data\.yaml does not name"),
         (f"0 {POLYGON}", "names: [cat", r"data\.yaml is not valid YAML"),
+        pytest.param(f"0 {POLYGON}", "names: " + "[" * 5000, "limit of 100 levels", id="deep"),
         (f"0 {POLYGON}", "names: cat", "must be a list"),
         (f"0 {POLYGON}", "nc: 1", "has no `names`"),
         ("0 .5 .5 .4 .4 .1 .1 .9 .2", "kpt_shape: [2, 2]\nnames: [cat]", "key points"),
@@ -183,6 +210,34 @@ def test_yolo_skips(tmp_path):
 def test_bad_yolo(tmp_path, line, settings, message):
     write(yolo(tmp_path, line) / "data.yaml", settings)
     with pytest.raises(InputError, match=message):
+        Reading(tmp_path)
+
+
+@pytest.mark.slow
+def test_costly_files_are_refused_under_a_cap(tmp_path):
+    aliases = [f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]" for i in range(1, 12)]
+    settings = ["a0: &a0 [x]", *aliases, "names: [cat]", "train: *a11"]
+    write(yolo(tmp_path / "aliases", f"0 {POLYGON}") / "data.yaml", "\n".join(settings))
+    write(tmp_path / "deep/instances_a.json", "[" * 100_000)
+    coco_json(tmp_path / "long/a.json", {"a.jpg": [(0, [[0, 0, 99_999, 1] * 5000])]})
+    picture(tmp_path / "long/a.jpg")
+    code = """
+import pytest, sys, pathlib
+from tests.fewshot_jax.data.exports import Reading
+for root in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+    print(pytest.raises(ValueError, Reading, root).value)
+"""
+    limit = r"(?s)data\.yaml expand past the limit.*limit of 100 levels.*10,000,000 pixels"
+    assert re.search(limit, limits.capped("-c", code, tmp_path))
+
+
+def test_labelme_of_another_picture(tmp_path):
+    picture(tmp_path / "a.jpg")
+    other = save(tmp_path / "b.png", blocks(255))
+    labelme_json(
+        tmp_path / "a.json", "a.jpg", "cat", data=base64.b64encode(other.read_bytes()).decode()
+    )
+    with pytest.raises(InputError, match=r"a\.json was drawn on .* another picture than .*a\.jpg"):
         Reading(tmp_path)
 
 
