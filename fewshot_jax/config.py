@@ -46,6 +46,8 @@ _FREE_KEYS = (
     "train.profile_steps",
 )
 _ONLY_IN_TRAINING = (".dropout", ".foreground_weight", ".updates")  # Of the `model` keys.
+# These change no weight's shape or meaning, so a trained model may run with other values.
+ADJUSTABLE_KEYS = ("model.edges.grid", "model.edges.steps", "model.rtol")
 MIN_SIZE, MAX_SIZE = 32, 4096
 
 

@@ -20,14 +20,21 @@ from fewshot_jax import (
     tensors,
 )
 from fewshot_jax import workdir as workdirs
-from fewshot_jax.config import PATH_KEYS, architecture, differences, flatten, resolve
+from fewshot_jax.config import (
+    ADJUSTABLE_KEYS,
+    PATH_KEYS,
+    architecture,
+    differences,
+    flatten,
+    resolve,
+)
 from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import listing, require
 from fewshot_jax.evaluation import report
-from fewshot_jax.evaluation.evaluator import Evaluator
+from fewshot_jax.evaluation.evaluator import Evaluation, Evaluator
 from fewshot_jax.files import Location
-from fewshot_jax.model_folder import UNKNOWN_CLASSES, ModelCard
-from fewshot_jax.protocols import Examples, Method, Tree, Variables
+from fewshot_jax.model_folder import UNKNOWN, ModelCard
+from fewshot_jax.protocols import Method, Tree, Variables
 from fewshot_jax.tasks import Part
 from fewshot_jax.training import loop
 
@@ -45,10 +52,9 @@ def train_and_evaluate(
     method = methods.build(config)
     layout = devices.training_layout(method, config.train, devices.make_mesh())
     methods.shapes(method, config)
-    known_classes: list[str] = []
-    if folder:
-        known_classes = _matching_card(config, folder).training_classes or [UNKNOWN_CLASSES]
+    base = _matching_card(config, folder) if folder else None
     train, val, test = tasks.of(config).open_splits(config, "train", "val", "test")
+    train = workdirs.training_data(workdir, train)
     epochs_in_steps = math.ceil(config.train.epochs * train.epoch / config.train.batch_size)
     config.train.steps = config.train.steps or epochs_in_steps
     own_pictures = layout.own_pictures(config.train.shots + config.train.queries)
@@ -70,14 +76,16 @@ def train_and_evaluate(
         return {name: value for name, value in summary.items() if isinstance(value, float)}
 
     with _running(config, workdir):
-        hosts.on_first(lambda: workdirs.claim(workdir, config, start, train.contents))
+        hosts.on_first(lambda: workdirs.claim(workdir, config, start, train, test))
         variables, step = loop.train(
             method, start, train_examples, validate, layout, config, workdir
         )
-        classes = [*dict.fromkeys(known_classes + train.classes)]
-        card = ModelCard(config, classes, _chosen(config, val, validates_on_test), step)
+        card = _card(config, base, train, _chosen(config, val, validates_on_test), step)
+        described = test.protocol(config, card, len(test_examples))
+        # First, since finite weights can still give no finite output, and must replace no model.
+        evaluation = evaluator(variables, test_examples)
         hosts.on_first(lambda: model_folder.save(workdir / "model", card, variables))
-        return _report(config, workdir, card, variables, evaluator, test, test_examples)
+        return _report(config, workdir, card, variables, evaluator, evaluation, test, described)
 
 
 def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[str, Any]:
@@ -99,7 +107,9 @@ def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[st
     _require_same_inputs(config, variables, test)
     with _running(config, workdir):
         evaluator = _evaluator(config, method, test)
-        return _report(config, workdir, card, variables, evaluator, test, test_examples)
+        described = test.protocol(config, card, len(test_examples))
+        evaluation = evaluator(variables, test_examples)
+        return _report(config, workdir, card, variables, evaluator, evaluation, test, described)
 
 
 @contextlib.contextmanager
@@ -121,7 +131,9 @@ def _require_same_inputs(config: ConfigDict, weights: Tree, *splits: Part) -> No
     hosts.require_same(
         lambda: {
             "the weights": tensors.digest(weights)[:12],
-            "the lists of pictures": files.digest([split.contents for split in splits])[:12],
+            "the pictures and their labels": files.digest([split.contents for split in splits])[
+                :12
+            ],
             "eval.episode_file": files.digest(listed)[:12],
         }
     )
@@ -129,9 +141,21 @@ def _require_same_inputs(config: ConfigDict, weights: Tree, *splits: Part) -> No
 
 def _matching_card(config: ConfigDict, folder: Location) -> ModelCard:
     card = model_folder.read_card(folder)
-    changed = differences(card.config, config, architecture(card.config))
+    fixed = [key for key in architecture(card.config) if key not in ADJUSTABLE_KEYS]
+    changed = differences(card.config, config, fixed)
     require(not changed, f"{folder} is another model:{listing(changed)}\nLeave these keys unset.")
     return card
+
+
+def _card(
+    config: ConfigDict, base: ModelCard | None, train: Part, chosen: str, step: int
+) -> ModelCard:
+    """A fine-tuned model has also seen all that its `base` saw."""
+    if not base:
+        return ModelCard(config, train.classes, chosen, step, None, train.pictures)
+    classes = [*dict.fromkeys([*(base.training_classes or [UNKNOWN]), *train.classes])]
+    pictures = base.training_pictures | train.pictures
+    return ModelCard(config, classes, chosen, step, base.backbone, pictures)
 
 
 def _evaluator(config: ConfigDict, method: Method, split: Part) -> Evaluator:
@@ -151,20 +175,21 @@ def _report(
     card: ModelCard,
     variables: Variables,
     evaluator: Evaluator,
+    evaluation: Evaluation,
     test: Part,
-    test_examples: Examples,
+    described: dict[str, Any],
 ) -> dict[str, Any]:
-    described = test.protocol(config, card, len(test_examples))
-    evaluation = evaluator(variables, test_examples)
     content = {
         "method": config.method,
         "backbone": config.backbone.name,
         "experiment": card.experiment,
         "step": card.step,
         "weights": tensors.digest(variables)[:12],
+        "data": test.contents[:12],
         **evaluator.task.summary(evaluation.rows),
         **evaluator.task.intervals(evaluation.rows),
         "protocol": described,
     }
     png = encode_png(evaluation.sheet)
-    return hosts.on_first(lambda: report.write(workdir, content, evaluation.rows, png))
+    own = hosts.on_first(lambda: workdirs.is_own_test(workdir, config, test))
+    return hosts.on_first(lambda: report.write(workdir, content, evaluation.rows, png, own))

@@ -1,14 +1,17 @@
 """Where files live, and how they are written and versioned."""
 
+import contextlib
 import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from etils import epath
 
+from fewshot_jax import documents
 from fewshot_jax.errors import InputError, require
 
 Location: TypeAlias = Path | epath.Path  # The second only in a bucket.
@@ -61,6 +64,23 @@ def write(path: Location, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def together(folder: Location, *names: str) -> Iterator[list[Location]]:
+    """Gives places to write files that belong together. They replace the old ones only at the end.
+
+    The last one is away while they change places, so a kill never leaves old and new side by side.
+    """
+    staged = [folder / f".{name}.new" for name in names]
+    try:
+        yield staged
+        (folder / names[-1]).unlink(missing_ok=True)
+        for name, path in zip(names, staged, strict=True):
+            path.replace(folder / name)
+    finally:
+        for path in staged:
+            path.unlink(missing_ok=True)
+
+
 def move(source: Location, target: Location) -> None:
     if isinstance(target, Path):
         target.parent.mkdir(exist_ok=True)
@@ -76,10 +96,7 @@ def write_json(path: Location, kind: str, version: int, content: dict[str, Any])
 
 def read_json(path: Location, kind: str, version: int) -> dict[str, Any]:
     """Reads what `write_json` wrote, at this format version or an earlier one."""
-    try:
-        document = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+    document = documents.parse_json(read_text(path), path, "It is damaged: restore it from a copy.")
     require(
         isinstance(document, dict) and document.get("format") == kind,
         f"{path} does not describe a {kind} of fewshot-jax. Check the path.",

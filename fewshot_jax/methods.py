@@ -5,13 +5,17 @@ from types import ModuleType
 from typing import Any
 
 import jax
+from flax import traverse_util
 from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
-from fewshot_jax.config import base_config, check_choice, tuples
-from fewshot_jax.errors import require
+from fewshot_jax.config import architecture, base_config, check_choice, flatten, tuples
+from fewshot_jax.errors import listing, require
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Method, Variables
+
+# With a method's `model` keys, these decide what a saved model computes.
+_DECISIVE = ("backbone.name", "image_size", "dtype", "precision")
 
 
 def build(config: ConfigDict) -> Method:
@@ -31,16 +35,22 @@ def check_task(config: ConfigDict, wanted: str, folder: Location) -> None:
     )
 
 
-def saved_config(saved: dict[str, Any]) -> ConfigDict:
-    """Rebuilds a saved config. Keys that are newer than it take their defaults.
+def saved_config(saved: dict[str, Any], name: object = "The saved config") -> ConfigDict:
+    """Rebuilds a saved config, so that no default of today changes what its model computes.
 
-    A method's own come from `default_config`, if its entry point's module has that.
+    Keys that are newer than it come from the `ADDED_KEYS` of the entry point's module. A module
+    without those has only its `default_config` to go by.
     """
-    config = base_config(saved["method"])
-    if default_config := getattr(_module(saved["method"]), "default_config", None):
+    module, config = _module(saved["method"]), base_config(saved["method"])
+    if default_config := getattr(module, "default_config", None):
         own = default_config()
         config = base_config(saved["method"], own.model.to_dict(), own.optimizer.to_dict())
-    config.unlock().update(tuples(saved))
+    added = getattr(module, "ADDED_KEYS", None)
+    known = (added or {}) | flatten(saved)
+    needed = dict.fromkeys([*_DECISIVE, *(() if added is None else architecture(config))])
+    missing = [key for key in needed if key not in known]
+    require(not missing, f"{name} lacks these keys. Restore it from a copy:{listing(missing)}")
+    config.unlock().update(tuples(traverse_util.unflatten_dict(known, sep=".")))
     return config
 
 

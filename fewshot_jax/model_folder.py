@@ -1,7 +1,8 @@
 """A trained model as data: `config.json` and `weights.safetensors`. Nothing in it is executed."""
 
 import dataclasses
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,17 +10,16 @@ import safetensors.numpy
 from ml_collections import ConfigDict
 
 from fewshot_jax import backbones, files, methods, tensors
+from fewshot_jax.backbones import hub
 from fewshot_jax.backbones.features import IMAGENET_MEAN, IMAGENET_STD
 from fewshot_jax.backbones.hub import Reference
 from fewshot_jax.config import PATH_KEYS, training_settings
-from fewshot_jax.errors import InputError, require
+from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Method, Variables
 
 FORMAT_VERSION = 1
-UNKNOWN_CLASSES = (
-    "(unknown)"  # Stands for those of a model that was fine-tuned without naming them.
-)
+UNKNOWN = "(unknown)"  # Stands for the classes or the pictures that a model's card does not list.
 _RESIZES = {
     "segmentation": "squash: OpenCV's INTER_LINEAR for pictures, INTER_NEAREST for masks",
     "matching": "squash: Pillow's BILINEAR",
@@ -34,7 +34,8 @@ class ModelCard:
     training_classes: list[str]
     checkpoint: str  # How it was chosen.
     step: int | None  # None where it was trained elsewhere.
-    backbone: Reference | None = None  # Of a folder that was read, and does not hold it.
+    backbone: Reference | None = None  # Of the folder that it came from, if that did not hold it.
+    training_pictures: frozenset[str] = frozenset({UNKNOWN})  # Digests of their pixels.
 
     @property
     def experiment(self) -> str | None:
@@ -45,17 +46,24 @@ class ModelCard:
 
 
 def save(folder: Location, card: ModelCard, variables: Variables) -> None:
+    """Writes a whole model, or leaves the one that is there."""
+    variables = jax.tree.map(lambda x: np.array(x, order="C"), variables)
+    broken = [
+        k for k, x in tensors.flatten(variables._asdict()).items() if not np.isfinite(x).all()
+    ]
+    require(
+        not broken,
+        f"{folder} was not written, since {len(broken)} tensors are not finite. If training "
+        f"diverged, lower its learning rate. The first are:{listing(broken[:5])}",
+    )
     backbone, reference = card.config.backbone, None
     if backbone.by_reference:
-        reference = backbones.refer(
-            backbone.name, backbone.weights, variables.state.get("backbone")
-        )
+        frozen = variables.state.get("backbone")
+        reference = backbones.refer(backbone.name, backbone.weights, frozen, card.backbone)
     if reference:
         variables = variables._replace(state=variables.state | {"backbone": {}})
-    weights = tensors.flatten(jax.tree.map(lambda x: np.array(x, order="C"), variables._asdict()))
-    files.write(folder / "weights.safetensors", safetensors.numpy.save(weights))
     content = {
-        "config": _without_paths(card.config).to_dict(),
+        "config": _without_paths(card.config),
         "preprocessing": {
             "size": card.config.image_size,
             "resize": _RESIZES[methods.task(card.config)],
@@ -66,8 +74,11 @@ def save(folder: Location, card: ModelCard, variables: Variables) -> None:
         "training_classes": card.training_classes,
         "checkpoint": card.checkpoint,
         "step": card.step,
+        "training_pictures": " ".join(sorted(card.training_pictures)),
     }
-    files.write_json(folder / "config.json", "model", FORMAT_VERSION, content)
+    with files.together(folder, "weights.safetensors", "config.json") as (weights, described):
+        files.write(weights, safetensors.numpy.save(tensors.flatten(variables._asdict())))
+        files.write_json(described, "model", FORMAT_VERSION, content)
 
 
 def bundled() -> Path:
@@ -94,12 +105,12 @@ def find(path: Location, hint: str = "") -> Location:
 def read_card(folder: Location) -> ModelCard:
     saved = files.read_json(folder / "config.json", "model", FORMAT_VERSION)
     try:
-        config = methods.saved_config(saved["config"])
+        config = methods.saved_config(saved["config"], folder / "config.json")
         backbone = Reference(**saved["backbone"]) if saved.get("backbone") else None
-        return ModelCard(
-            config, saved["training_classes"], saved["checkpoint"], saved["step"], backbone
-        )
-    except (KeyError, TypeError) as error:
+        pictures = frozenset(saved.get("training_pictures", UNKNOWN).split())
+        classes = saved["training_classes"]
+        return ModelCard(config, classes, saved["checkpoint"], saved["step"], backbone, pictures)
+    except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{folder}/config.json is damaged ({error!r}). Restore it.") from None
 
 
@@ -116,10 +127,15 @@ def read_variables(folder: Location, method: Method, config: ConfigDict) -> Vari
     return Variables(**filled)
 
 
-def _without_paths(config: ConfigDict) -> ConfigDict:
+def _without_paths(config: ConfigDict) -> dict[str, Any]:
     """A model is for sharing, so it does not say where its author kept their files."""
     config = ConfigDict(config.to_dict())
     config.update_from_flattened_dict(dict.fromkeys(PATH_KEYS))
-    if (weights := files.user_path(config.backbone.weights)).exists():
-        config.backbone.weights = weights.name
-    return config
+    if not hub.is_name(config.backbone.weights):
+        config.backbone.weights = PureWindowsPath(config.backbone.weights).name
+    return jax.tree.map(_without_folders, config.to_dict())  # A method may have paths of its own.
+
+
+def _without_folders(value: Any) -> Any:
+    is_path = isinstance(value, str) and value.startswith(("/", "~/", "gs://"))
+    return Path(value).name if is_path else value

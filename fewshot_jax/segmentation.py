@@ -1,12 +1,14 @@
 """Few-shot segmentation, as a run sees it: see `tasks.Kind`."""
 
 import dataclasses
-import logging
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
+from fewshot_jax import files
 from fewshot_jax.data import benchmarks, examples
 from fewshot_jax.data.splits import Split, SplitName
 from fewshot_jax.evaluation import protocol
@@ -14,8 +16,6 @@ from fewshot_jax.evaluation.report import Display
 from fewshot_jax.evaluation.segmentation import Segmentation
 from fewshot_jax.model_folder import ModelCard
 from fewshot_jax.protocols import Examples, Tree
-
-_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +30,26 @@ class Classes:
     def epoch(self) -> int:
         return self.split.lists.epoch
 
+    @functools.cached_property
+    def contents(self) -> str:
+        lists, records, *_ = self.split
+        return files.digest([(c, records.content(id_, c)) for id_, c in lists.lines])
+
     @property
-    def contents(self) -> Any:
+    def names_digest(self) -> str:
         # Published lists stay the same whatever the masks, so their source counts too.
-        return [self.split.lists.published and self.split.masks, self.split.lists.lines]
+        lists = self.split.lists
+        return files.digest([lists.published and self.split.masks, lists.lines])
+
+    @property
+    def pictures(self) -> frozenset[str]:
+        return frozenset(
+            self.split.records.picture_digest(id_) for id_, _ in self.split.lists.lines
+        )
+
+    @property
+    def former(self) -> "Classes | None":
+        return None
 
     @property
     def held_out(self) -> tuple[str, Any]:
@@ -49,31 +65,33 @@ class Classes:
         return examples.for_testing(config, self.split)
 
     def task(self, config: ConfigDict) -> Segmentation:
-        e = config.eval
-        return Segmentation(self.split.lists.names, e.scales, e.size, e.ignore_void, e.vote)
+        return task(config, self.split.lists.names)
 
     def protocol(self, config: ConfigDict, card: ModelCard, episodes: int) -> dict[str, Any]:
-        described = protocol.describe(config, self.split, card, episodes)
-        if seen := described["seen_classes"]:
-            _LOG.warning("The model was trained on these test classes: %s", ", ".join(seen))
-        return described
+        return protocol.describe(config, self.split, card, episodes)
 
 
 def open_splits(config: ConfigDict, *names: SplitName) -> list[Classes]:
     return [Classes(split) for split in benchmarks.open_splits(config, *names)]
 
 
+def task(config: ConfigDict, names: Mapping[int, str]) -> Segmentation:
+    e = config.eval
+    return Segmentation(names, e.scales, e.size, e.ignore_void, e.vote)
+
+
 def labels(config: ConfigDict, episodes: int, pictures: int) -> dict[str, Tree]:
     side = config.image_size
-    return {"masks": jax.ShapeDtypeStruct((episodes, pictures, side, side), bool)}
+    masks = jax.ShapeDtypeStruct((episodes, pictures, side, side), bool)
+    return {"masks": masks, "void": masks if examples.is_partly_labelled(config) else None}
 
 
 def display(report: dict[str, Any]) -> Display:
     described = report["protocol"]
+    classes = described["classes"].replace("unknown", "classes that may have been seen")
     return Display(
-        "{method} on {benchmark}, fold {fold}, {shots}-shot, {classes}".format(
-            **report, **described
-        ),
+        "{method} on {benchmark}, fold {fold}, {shots}-shot, ".format(**report, **described)
+        + classes,
         {"mIoU": report["miou"], "FB-IoU": report["fb_iou"], "mBA": report["mba"]},
         {"mIoU if all were foreground": report["baselines"]["all_foreground_miou"]},
         (f"mIoU over {described['episodes']} episodes", report["miou_interval"]),

@@ -1,5 +1,6 @@
 """What a run needs of a task besides its scoring: its data, and the words for its report."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from ml_collections import ConfigDict
@@ -23,8 +24,20 @@ class Part(Protocol):
         """In episodes."""
 
     @property
-    def contents(self) -> Any:
-        """JSON that is the same only for the same data, wherever it lies."""
+    def contents(self) -> str:
+        """A digest of the pictures and their labels, whatever their files are called."""
+
+    @property
+    def names_digest(self) -> str:
+        """A digest of the lists alone, by which a run of format 1 knows its data."""
+
+    @property
+    def pictures(self) -> frozenset[str]:
+        """A digest of each picture."""
+
+    @property
+    def former(self) -> "Part | None":
+        """This split as the first release made it, where that differs."""
 
     @property
     def held_out(self) -> tuple[str, Any]:
@@ -47,6 +60,9 @@ class Kind(Protocol):
     """A module for each task."""
 
     def open_splits(self, config: ConfigDict, *names: SplitName) -> list[Part]: ...
+
+    def task(self, config: ConfigDict, names: Mapping[int, str]) -> Task:
+        """Returns how the classes `names` are scored, without reading data."""
 
     def labels(self, config: ConfigDict, episodes: int, pictures: int) -> dict[str, Tree]:
         """Returns the shapes of a batch's masks and keypoints, without reading data."""

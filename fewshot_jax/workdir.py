@@ -13,11 +13,14 @@ from fewshot_jax.config import differences, training_settings
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Tree
+from fewshot_jax.tasks import Part
 
-FORMAT_VERSION = 1  # Of config.json, metrics.jsonl and the checkpoints together.
+# Of config.json, metrics.jsonl and the checkpoints together. Version 1 knew its data only by name.
+FORMAT_VERSION = 2
 _CHANGED = {
     "weights": "it began from other weights: check backbone.weights and --model",
-    "data": "it trained on other pictures, classes or mask source: check data.root",
+    "data": "it trained on other pictures or masks: check data.root. To go on from its model with "
+    "this data, give the old workdir as --model",
 }
 
 
@@ -70,16 +73,41 @@ def _lock(workdir: Location, stack: contextlib.ExitStack) -> None:
         raise InputError(f"Cannot write in {workdir} ({error}). Pass another --workdir.") from None
 
 
-def claim(workdir: Location, config: ConfigDict, start: Tree, data: Any) -> None:
+def training_data(workdir: Location, train: Part) -> Part:
+    """Returns the split that the workdir's run trains on. One that is under way keeps its own."""
+    saved = hosts.on_first(lambda: _read(workdir))
+    if saved and not _trained_on(saved, train) and (former := train.former):
+        return former if _trained_on(saved, former) else train
+    return train
+
+
+def claim(workdir: Location, config: ConfigDict, start: Tree, train: Part, test: Part) -> None:
     """Records the run, unless the workdir's run began from other weights or other data."""
     check_training(workdir, config)  # Again: another run may have begun while the data was read.
-    digests = {"weights": tensors.digest(start), "data": files.digest(data)}
+    digests = {"weights": tensors.digest(start), "data": train.contents, "test": test.contents}
     if saved := _read(workdir):
-        _refuse(
-            workdir, [_CHANGED[key] for key in digests if digests[key] != saved["digests"][key]]
-        )
+        same = {
+            "weights": saved["digests"]["weights"] == digests["weights"],
+            "data": _trained_on(saved, train),
+        }
+        _refuse(workdir, [_CHANGED[key] for key in same if not same[key]])
     content = {"config": config.to_dict(), "digests": digests}
     files.write_json(workdir / "config.json", "run", FORMAT_VERSION, content)
+
+
+def is_own_test(workdir: Location, config: ConfigDict, test: Part) -> bool:
+    """Whether a score on this split may be `report.json`. Without a run, any may."""
+    if not (saved := _read(workdir)):
+        return True
+    if saved["format_version"] == 1:
+        roots = (saved["config"]["data"]["root"], config.data.root)
+        return len({root and files.user_path(root).resolve() for root in roots}) == 1
+    return saved["digests"]["test"] == test.contents
+
+
+def _trained_on(saved: dict[str, Any], train: Part) -> bool:
+    digest = train.names_digest if saved["format_version"] == 1 else train.contents
+    return saved["digests"]["data"] == digest
 
 
 def _read(workdir: Location) -> dict[str, Any] | None:
@@ -103,7 +131,8 @@ def _has_checkpoint(workdir: Location) -> bool:
 def _check_keys(
     workdir: Location, saved: dict[str, Any], config: ConfigDict, keys: Sequence[str]
 ) -> None:
-    _refuse(workdir, differences(methods.saved_config(saved["config"]), config, keys))
+    earlier = methods.saved_config(saved["config"], workdir / "config.json")
+    _refuse(workdir, differences(earlier, config, keys))
 
 
 def _refuse(workdir: Location, changes: list[str]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from fewshot_jax import tensors
 from fewshot_jax.backbones import dinov2, hub, resnet
 from fewshot_jax.backbones.features import Features
-from fewshot_jax.errors import require
+from fewshot_jax.errors import InputError, require
 from fewshot_jax.protocols import Tree
 
 _BACKBONES: dict[str, Callable[..., nn.Module]] = {
@@ -56,13 +56,18 @@ def load(name: str, weights: str, seed: int) -> Tree:
     return _read(name, hub.locate(weights), remedy)
 
 
-def refer(name: str, weights: str, variables: Tree) -> hub.Reference | None:
-    """Returns a reference to `variables`, if they are the very ones that the hub has."""
-    if not hub.is_name(weights):
-        return None
+def refer(
+    name: str, weights: str, variables: Tree, known: hub.Reference | None = None
+) -> hub.Reference | None:
+    """Returns a reference to `variables`, if the hub is known to have these very ones."""
     digest = tensors.digest(variables)
-    same = digest == tensors.digest(load(name, weights, 0))
-    return hub.Reference(weights, hub.revision(weights), digest) if same else None
+    if known and known.sha256 == digest:
+        return known
+    try:
+        same = hub.is_name(weights) and digest == tensors.digest(load(name, weights, 0))
+        return hub.Reference(weights, hub.revision(weights), digest) if same else None
+    except InputError:  # The folder then holds its backbone, which beats losing the model.
+        return None
 
 
 def follow(name: str, reference: hub.Reference) -> Tree:

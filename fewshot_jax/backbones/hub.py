@@ -1,5 +1,6 @@
 """Finds a backbone's weights, on disk or on Hugging Face."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ import huggingface_hub
 
 from fewshot_jax import files
 from fewshot_jax.errors import InputError, require
+
+_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
 
 
 class Reference(NamedTuple):
@@ -18,7 +22,10 @@ class Reference(NamedTuple):
 
 
 def is_name(weights: str) -> bool:
-    return weights != "random" and not files.user_path(weights).exists()
+    """Whether this names a model on the hub. A file stays a file where it no longer exists."""
+    path = files.user_path(weights)
+    is_file = path.exists() or path.suffix in _SUFFIXES or not _NAME.fullmatch(weights)
+    return weights != "random" and not is_file
 
 
 def locate(weights: str) -> Path:
@@ -26,8 +33,7 @@ def locate(weights: str) -> Path:
     if path.exists():
         return path / "model.safetensors" if path.is_dir() else path
     remedy = "Set backbone.weights to a .safetensors file, or to a hub model that you can reach."
-    is_file_name = path.suffix in (".safetensors", ".pt", ".pth", ".bin")
-    require(not is_file_name, f"The backbone's weights {weights} do not exist. {remedy}")
+    require(is_name(weights), f"The backbone's weights {weights} do not exist. {remedy}")
     return _download(weights, None, remedy)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fewshot_jax.comparison.runs import Run
+from fewshot_jax.evaluation.report import ROUNDED
 
 FOLDS = {"pascal": 4, "coco": 4, "fss": 1}
 
@@ -57,4 +58,7 @@ def find(run: Run) -> Figure | None:
     """Returns the figure that this run may stand beside, if there is one."""
     protocol = run.protocol
     key = (run.method, run.backbone, protocol["benchmark"], protocol["name"])
-    return FIGURES.get(key, {}).get(protocol["shots"]) if protocol["published"] else None
+    # By default an accelerator rounds, which leaves the episodes alike. A note says that it did.
+    only_rounded = [text.startswith(ROUNDED) for text in protocol["deviations"]] == [True]
+    comparable = protocol["published"] or only_rounded
+    return FIGURES.get(key, {}).get(protocol["shots"]) if comparable else None

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewshot_jax.comparison import published
-from fewshot_jax.comparison.runs import Entry, Run, settings
+from fewshot_jax.comparison.runs import Entry, Run, same_data, settings
 from fewshot_jax.evaluation import intervals
 
 MEASURED, PUBLISHED, DIFFERENCE = "Measured", "Published", "Paired difference"
+# Folds are the columns, and other notes tell the rest.
+_TOLD_ELSEWHERE = ("fold", "published", "deviations", "seen_classes", "seen_pictures")
 
 
 class Line(NamedTuple):
@@ -90,7 +92,16 @@ def _line(
 
 
 def _paired_folds(a: Entry, b: Entry) -> list[int]:
-    return [f for f in a.runs if f in b.runs and a.runs[f].episodes == b.runs[f].episodes]
+    return [f for f in a.runs if f in b.runs and not _difference(a.runs[f], b.runs[f])]
+
+
+def _difference(a: Run, b: Run) -> str | None:
+    """Says what keeps two runs of one fold from being paired."""
+    if a.episodes != b.episodes:
+        return "different episodes"
+    if same_data(a, b):
+        return None
+    return "other pictures or masks" if a.data and b.data else "masks of other areas"
 
 
 def _published(entries: Sequence[Entry], folds: Sequence[int]) -> Iterator[Line]:
@@ -141,8 +152,7 @@ def _protocol_notes(entries: Sequence[Entry]) -> Iterator[str]:
         for entry in entries:
             for run in entry.runs.values():
                 letters.setdefault(_text(run.protocol.get(key)), {})[entry.letter] = None
-        # Folds are the columns, and the deviations below tell the other three.
-        if len(letters) > 1 and key not in ("fold", "published", "deviations", "seen_classes"):
+        if len(letters) > 1 and key not in _TOLD_ELSEWHERE:
             values = "; ".join(f"{value} in {', '.join(who)}" for value, who in letters.items())
             yield f"Protocols differ in {key}: {values}."
     for entry in entries:
@@ -150,12 +160,17 @@ def _protocol_notes(entries: Sequence[Entry]) -> Iterator[str]:
         if deviations:
             reasons = "; ".join(dict.fromkeys(deviations))
             yield f"{entry.letter} is not on the published protocol: {reasons}."
+        if seen := sum(run.protocol["seen_pictures"] for run in entry.runs.values()):
+            yield f"{entry.letter} was scored on pictures that it trained on ({seen})."
 
 
 def _published_notes(entries: Sequence[Entry]) -> Iterator[str]:
     for label, figure, group in _figures(entries):
         letters = ", ".join(entry.letter for entry in group)
         yield f"The published {label}, for {letters}, is the authors' own: {figure.source}."
+        for entry in group:
+            if entry.first.protocol["arithmetic"] == "unknown":
+                yield f"{entry.letter} does not record its device, which may not have used float32."
         for entry, (key, theirs) in itertools.product(group, figure.conditions.items()):
             if (ours := entry.first.protocol.get(key)) != theirs:
                 values = f"{_text(ours)} here, {_text(theirs)} there"
@@ -167,9 +182,13 @@ def _pair_notes(entries: Sequence[Entry]) -> Iterator[str]:
         both = f"{a.letter} and {b.letter}"
         if settings(a.first) == settings(b.first):
             yield f"{both} have the same settings. Their folds are shared out in the order given."
-        if unpaired := sorted({*a.runs} & {*b.runs} - {*_paired_folds(a, b)}):
-            where = f" in fold {', '.join(map(str, unpaired))}" if _paired_folds(a, b) else ""
-            yield f"{both} met different episodes{where}, which cannot be paired."
+        causes = {f: _difference(a.runs[f], b.runs[f]) for f in sorted({*a.runs} & {*b.runs})}
+        for cause in dict.fromkeys(filter(None, causes.values())):
+            folds = [str(f) for f in causes if causes[f] == cause]
+            where = f" in fold {', '.join(folds)}" if len(folds) < len(causes) else ""
+            yield f"{both} met {cause}{where}, which cannot be paired."
+        if any(not (a.runs[f].data and b.runs[f].data) for f in _paired_folds(a, b)):
+            yield f"{both} are paired by names and mask areas: a report has no digest of its data."
 
 
 def _text(value: Any) -> str:

@@ -258,6 +258,11 @@ class Records:
             id_: builder.form.digests(self.example(id_)) for id_ in self._positions
         }
 
+    @property
+    def digest(self) -> str:
+        """Stands for all the pictures and masks, whatever their names, order and class numbers."""
+        return files.digest(sorted(sorted(parts.values()) for parts in self.digests.values()))
+
     def picture_digest(self, id_: str) -> str:
         """Is the same for pictures with the same pixels, in any data set."""
         return self.digests[id_]["picture"]

@@ -5,20 +5,38 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fewshot_jax.config import PROTOCOLS
+from fewshot_jax import devices
+from fewshot_jax.config import ADJUSTABLE_KEYS, PROTOCOLS, flatten
 from fewshot_jax.data import examples
-from fewshot_jax.data.splits import SYNONYMS, Split
-from fewshot_jax.model_folder import UNKNOWN_CLASSES, ModelCard
+from fewshot_jax.data.splits import Split
+from fewshot_jax.evaluation import overlap, report
+from fewshot_jax.model_folder import ModelCard
 
 # The sides at which VAT's paper scores. TAFT's protocol names its own.
 _INPUT_SIZES = {"pascal": 473, "coco": 417, "fss": 473}
+# What products of float32 numbers are really computed in, by platform and `precision`.
+_ROUNDED = {
+    ("gpu", "default"): "TF32",
+    ("gpu", "high"): "TF32",
+    ("tpu", "default"): "bfloat16",
+    ("tpu", "high"): "three passes of bfloat16",
+}
 
 
 def describe(config: ConfigDict, split: Split, card: ModelCard, episodes: int) -> dict[str, Any]:
-    settings = config.eval
-    trained = {SYNONYMS.get(name, name) for name in card.training_classes}
-    seen = [name for name in split.lists.names.values() if SYNONYMS.get(name, name) in trained]
-    deviations = _in_scoring(config, split, episodes) + _in_training(config, card, seen)
+    settings, lists, records = config.eval, split.lists, split.records
+    data_set = {records.picture_digest(id_) for id_ in records.digests}
+    tested = {id_: [records.picture_digest(id_)] for id_, _ in lists.lines}
+    seen = overlap.find(card, [*lists.names.values()], [*tested.values()], data_set)
+    overlap.warn(seen.classes)
+    computed, unlike = computation(config, card)
+    deviations = [
+        *_in_scoring(config, split, episodes),
+        *_in_training(config, card, seen, lists.published),
+        *unlike,
+    ]
+    # Which of its pictures these have depends on the fold.
+    by_fold = lists.published or split.masks == "synthetic"
     stated = ("seed", "shots", "queries", "vote", "scales", "size", "ignore_void")
     return {
         "name": settings.protocol,
@@ -28,15 +46,32 @@ def describe(config: ConfigDict, split: Split, card: ModelCard, episodes: int) -
         "fold": config.fold,
         "lists": "published" if split.lists.published else "made from the masks",
         "masks": split.masks,
+        "data_set": None if by_fold else records.digest[:12],
         "episode_source": Path(settings.episode_file or settings.sampler).name,
         "episodes": episodes,
         **{key: settings[key] for key in stated},
-        **{key: config[key] for key in ("image_size", "dtype", "precision")},
+        **computed,
         "drop_test_classes": card.config.data.drop_test_classes,
         "checkpoint": card.checkpoint,
-        "classes": "seen classes" if seen else "unseen classes",
-        "seen_classes": seen,
+        **seen.stated(),
     }
+
+
+def computation(config: ConfigDict, card: ModelCard) -> tuple[dict[str, Any], list[str]]:
+    """States how any task's model was run, and lists how that departs from the papers."""
+    arithmetic = config.dtype
+    if arithmetic == "float32":
+        arithmetic = _ROUNDED.get((devices.platform(), config.precision), arithmetic)
+    own, used = flatten(card.config), flatten(config)
+    adjusted = {key: used[key] for key in ADJUSTABLE_KEYS if used.get(key) != own.get(key)}
+    stated = {key: config[key] for key in ("image_size", "dtype", "precision")}
+    return stated | {"arithmetic": arithmetic, "adjusted": adjusted}, [
+        *(
+            f"{key} is {value}, not the model's own {own.get(key)}"
+            for key, value in adjusted.items()
+        ),
+        *report.rounding(arithmetic),
+    ]
 
 
 def _in_scoring(config: ConfigDict, split: Split, episodes: int) -> list[str]:
@@ -67,14 +102,17 @@ def _in_scoring(config: ConfigDict, split: Split, episodes: int) -> list[str]:
     return [text for text, applies in departures.items() if applies]
 
 
-def _in_training(config: ConfigDict, card: ModelCard, seen: list[str]) -> list[str]:
+def _in_training(
+    config: ConfigDict, card: ModelCard, seen: overlap.Overlap, published: bool
+) -> list[str]:
     data = card.config.data
-    unknown = not card.training_classes or UNKNOWN_CLASSES in card.training_classes
     departures = {
         f"the model was trained on {data.name}": data.name != config.data.name,
         "training dropped the pictures that show a test class": data.drop_test_classes,
-        "the model's training classes are unknown": unknown,
-        f"the model was trained on the test classes {', '.join(seen)}": seen,
+        "the model's training classes are unknown": not overlap.knows_classes(card),
+        f"the model was trained on the test classes {', '.join(seen.classes)}": seen.classes,
+        # Pictures that a benchmark's own lists share are part of its protocol.
+        seen.about_pictures(): seen.pictures and not (published and data.name == config.data.name),
     }
     return [text for text, applies in departures.items() if applies]
 

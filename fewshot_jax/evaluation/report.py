@@ -7,11 +7,13 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fewshot_jax import files
+from fewshot_jax.errors import InputError
 from fewshot_jax.evaluation.intervals import MIN_QUERIES, Interval
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Row
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ROUNDED = "computed in "  # Begins the deviation of a score that is not in float32.
 
 
 class Display(NamedTuple):
@@ -23,16 +25,46 @@ class Display(NamedTuple):
     interval: tuple[str, Interval | None]  # Of what, and its ends.
 
 
-def write(workdir: Location, report: dict[str, Any], rows: list[Row], png: bytes) -> dict[str, Any]:
-    """Keeps the report and its rows under the next free number, and makes it the latest."""
+def rounding(arithmetic: str) -> list[str]:
+    """Returns the deviation that this arithmetic is, if it is one."""
+    text = f"{ROUNDED}{arithmetic}, not with dtype=float32 and precision=highest"
+    return [] if arithmetic in ("float32", "unknown") else [text]
+
+
+def write(
+    workdir: Location, report: dict[str, Any], rows: list[Row], png: bytes, latest: bool = True
+) -> dict[str, Any]:
+    """Keeps the report and its rows under the next free number, and as the `latest`."""
     numbers = [int(path.stem) for path in workdir.glob("reports/*.json") if path.stem.isdecimal()]
     name = f"{max(numbers, default=0) + 1:04}"
     report = report | {"rows": f"reports/{name}.jsonl", "picture": f"pictures/{name}.png"}
     files.write(workdir / report["rows"], "".join(f"{json.dumps(r)}\n" for r in rows))
     files.write(workdir / report["picture"], png)
-    for path in (f"reports/{name}.json", "report.json"):
+    for path in (f"reports/{name}.json", *["report.json"] * latest):
         files.write_json(workdir / path, "report", FORMAT_VERSION, report)
     return report
+
+
+def read(path: Location) -> dict[str, Any]:
+    """Returns a report of any version as today's, with what it did not record as unknown."""
+    report = files.read_json(path, "report", FORMAT_VERSION)
+    try:
+        return _from_version_1(report) if report["format_version"] == 1 else report
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). Evaluate again.") from None
+
+
+def _from_version_1(report: dict[str, Any]) -> dict[str, Any]:
+    old = report["protocol"]
+    exact = old["dtype"] != "float32" or old["precision"] == "highest"
+    arithmetic = old["dtype"] if exact else "unknown"  # It depends on the device.
+    deviations = old["deviations"] + rounding(arithmetic)
+    protocol = old | {"arithmetic": arithmetic, "adjusted": {}, "data_set": None}
+    protocol |= {"pictures": "unknown", "seen_pictures": 0}
+    protocol |= {"deviations": deviations, "published": not deviations}
+    if "the model's training classes are unknown" in deviations and not old["seen_classes"]:
+        protocol["classes"] = "unknown"
+    return report | {"data": None, "protocol": protocol}
 
 
 def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
@@ -54,11 +86,15 @@ def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
     if not all(scored):
         console.print(f"The episodes cover only {sum(scored)} of the {len(scored)} classes.")
     console.print(f"Checkpoint: {protocol['checkpoint']}.")
+    seen = "unknown" if protocol["pictures"] == "unknown" else protocol["seen_pictures"] or "none"
+    console.print(f"Test pictures that the model trained on: {seen}.")
     if protocol["deviations"]:
         console.print(f"Not the published protocol: {'; '.join(protocol['deviations'])}.")
-    console.print(
-        f"Wrote {workdir / 'report.json'} and {workdir / report['picture']}", soft_wrap=True
-    )
+    path = workdir / "report.json"
+    if not path.exists() or read(path)["rows"] != report["rows"]:
+        console.print("This is not the run's own test data, so report.json stays as it was.")
+        path = (workdir / report["rows"]).with_suffix(".json")
+    console.print(f"Wrote {path} and {workdir / report['picture']}", soft_wrap=True)
 
 
 def percent(value: float | None) -> str:

@@ -1,33 +1,37 @@
 """Semantic correspondence, as a run sees it: see `tasks.Kind`."""
 
 import dataclasses
-import logging
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from fewshot_jax import files
 from fewshot_jax.config import check_choice
 from fewshot_jax.data import splits
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import require
+from fewshot_jax.evaluation import overlap
+from fewshot_jax.evaluation.protocol import computation
 from fewshot_jax.evaluation.report import Display
 from fewshot_jax.matching import examples, pf_pascal, pf_willow, spair
 from fewshot_jax.matching.config import check
 from fewshot_jax.matching.records import MAX_POINTS, PairRecords
 from fewshot_jax.matching.task import Matching
-from fewshot_jax.model_folder import UNKNOWN_CLASSES, ModelCard
+from fewshot_jax.model_folder import ModelCard
 from fewshot_jax.protocols import Examples, Keypoints, Tree
 
 BENCHMARKS = {"spair": spair, "pf_pascal": pf_pascal, "pf_willow": pf_willow}
 _SIZE = 512  # At which the paper scores.
-_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Pairs:
     records: PairRecords
+    former = None
 
     @property
     def classes(self) -> list[str]:
@@ -37,9 +41,19 @@ class Pairs:
     def epoch(self) -> int:
         return len(self.records.pairs)
 
+    @functools.cached_property
+    def contents(self) -> str:
+        return files.digest([(self.records.content(p), p.flip) for p in self.records.pairs])
+
     @property
-    def contents(self) -> Any:
-        return [(pair.id, pair.flip) for pair in self.records.pairs]
+    def names_digest(self) -> str:
+        return files.digest([(pair.id, pair.flip) for pair in self.records.pairs])
+
+    @property
+    def pictures(self) -> frozenset[str]:
+        return frozenset(
+            d for pair in self.records.pairs for d in self.records.picture_digests(pair)
+        )
 
     @property
     def held_out(self) -> tuple[str, Any]:
@@ -56,29 +70,31 @@ class Pairs:
         return examples.for_scoring(config, self.records, config.eval.episodes)
 
     def task(self, config: ConfigDict) -> Matching:
-        names = dict(enumerate(self.classes))
-        return Matching(names, config.eval.alphas, _length(config), config.eval.size)
+        return task(config, dict(enumerate(self.classes)))
 
     def protocol(self, config: ConfigDict, card: ModelCard, episodes: int) -> dict[str, Any]:
         name, length, size = config.data.name, _length(config), config.eval.size
         benchmark, trained_on = BENCHMARKS[name], card.config.data.name
         side = str(config.image_size) if size == "input" else size
-        known = card.training_classes and UNKNOWN_CLASSES not in card.training_classes
+        known = overlap.knows_classes(card)
         usual = "pf_pascal" if name == "pf_willow" else name
+        seen = overlap.find(card, self.classes, [[digest] for digest in self.pictures], ())
         # The other benchmarks test on the classes that they train on, with other pairs.
-        same_pairs = name == trained_on == "pf_willow"
-        seen = ", ".join(c for c in self.classes if same_pairs and c in card.training_classes)
-        if seen:
-            _LOG.warning("The model was trained on these test classes: %s", seen)
+        held_out = name == trained_on == "pf_willow"
+        leaked = seen.classes if held_out else []
+        overlap.warn(leaked)
+        computed, unlike = computation(config, card)
         departures = {
             f"{episodes} pairs, not {benchmark.TEST_PAIRS}": episodes != benchmark.TEST_PAIRS,
             f"eval.length is {length}, not {benchmark.LENGTH}": length != benchmark.LENGTH,
             f"scored at size {side}, not {_SIZE}": side != str(_SIZE),
             f"the model was trained on {trained_on}, not {usual}": known and trained_on != usual,
             "what the model was trained on is unknown": not known,
-            f"the model was trained on the test classes {seen}": seen,
+            f"the model was trained on the test classes {', '.join(leaked)}": leaked,
+            # Pictures that a benchmark's own lists share are part of its protocol.
+            seen.about_pictures(): seen.pictures and (held_out or trained_on != usual),
         }
-        deviations = [text for text, applies in departures.items() if applies]
+        deviations = [text for text, applies in departures.items() if applies] + unlike
         return {
             "published": not deviations,
             "deviations": deviations,
@@ -86,8 +102,9 @@ class Pairs:
             "episodes": episodes,
             "length": length,
             **{key: config.eval[key] for key in ("alphas", "size", "seed")},
-            **{key: config[key] for key in ("image_size", "dtype", "precision")},
+            **computed,
             "checkpoint": card.checkpoint,
+            **seen.stated(),
         }
 
 
@@ -102,6 +119,10 @@ def open_splits(config: ConfigDict, *names: SplitName) -> list[Pairs]:
     # Own photos are read as `fewshot match` reads them. The others' keypoints are on stored pixels.
     as_shown = benchmark is pf_willow
     return [Pairs(PairRecords(config, root, pairs, as_shown)) for pairs in lists.values()]
+
+
+def task(config: ConfigDict, names: Mapping[int, str]) -> Matching:
+    return Matching(names, config.eval.alphas, _length(config), config.eval.size)
 
 
 def labels(config: ConfigDict, episodes: int, pictures: int) -> dict[str, Tree]:

@@ -1,14 +1,13 @@
 """SPair-71k: a list of pairs for each split, and a JSON file for each pair."""
 
 import functools
-import json
 import re
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from fewshot_jax import files
+from fewshot_jax import documents, files
 from fewshot_jax.data import pascal
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import InputError, require
@@ -31,9 +30,8 @@ def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
 
 
 def read_annotation(path: Path) -> Annotation:
-    text = files.read_text(path)
+    saved = documents.parse_json(files.read_text(path), path, "Restore it")
     try:
-        saved = json.loads(text)
         points, boxes = (
             [np.array(saved[f"{side}_{key}"], float).reshape(rows, 2) for side in ("src", "trg")]
             for key, rows in (("kps", len(saved["src_kps"])), ("bndbox", 2))

@@ -1,4 +1,4 @@
-"""Whole runs of a tiny VAT through the command line."""
+"""Whole runs through the command line, of a method that compiles at once."""
 
 import json
 import shutil
@@ -10,19 +10,8 @@ from PIL import Image
 from fewshot_jax import command
 from fewshot_jax import workdir as workdirs
 from tests import tiny
-
-
-def run(workdir, *flags):
-    command.main("vat", ["--config=demo", *tiny.VAT, f"--workdir={workdir}", *flags])
-    return json.loads((workdir / "report.json").read_text())
-
-
-def contents(folder):
-    return {
-        path: path.read_bytes()
-        for path in folder.rglob("*")
-        if path.is_file() and path.name != ".lock"
-    }
+from tests.fewshot_jax import painter
+from tests.fewshot_jax.painter import contents, run
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +30,10 @@ def workdir(finished, tmp_path):
 def refusal(caplog):
     """Returns the one message that a command ends with, having compiled nothing."""
 
-    def refuse(workdir, *flags):
+    def refuse(workdir, *flags, **options):
         before = contents(workdir)
         with jax.log_compiles(), pytest.raises(SystemExit) as end:
-            run(workdir, *flags)
+            run(workdir, *flags, **options)
         assert not [r.message for r in caplog.records if r.message.startswith("Compiling")]
         assert contents(workdir) == before
         return end.value.code
@@ -55,7 +44,7 @@ def refusal(caplog):
 def test_a_run_leaves_its_workdir(finished):
     report = json.loads((finished / "report.json").read_text())
     assert report == json.loads((finished / "reports/0001.json").read_text())
-    assert (report["format_version"], report["step"], len(report["per_class"])) == (1, 4, 6)
+    assert (report["format_version"], report["step"], len(report["per_class"])) == (2, 4, 6)
     assert report["protocol"]["deviations"] == ["the scenes are synthetic"]
     assert report["miou_interval"] is None  # Six queries are too few.
     rows = [json.loads(line) for line in (finished / report["rows"]).read_text().splitlines()]
@@ -84,8 +73,15 @@ def test_a_model_folder_brings_its_architecture_and_scores_the_same(
     finished, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    flags = ["--config=demo", "--mode=eval", f"--model={finished}", "--config.eval.episodes=6"]
-    command.main("vat", flags)
+    (tmp_path / "demo.py").write_text(
+        "from tests.fewshot_jax import painter\n"
+        "def get_config():\n"
+        "    config = painter.get_config()\n"
+        "    config.image_size, config.model.heads, config.model.edges.steps = 64, 2, 0\n"
+        "    return config\n"
+    )
+    with painter.registered():
+        command.main("painter", ["--config=demo.py", "--mode=eval", f"--model={finished}"])
     for name in ("report.json", "reports/0001.jsonl"):
         assert (tmp_path / "runs/demo-fold0-1shot" / name).read_text() == (
             finished / name
@@ -120,7 +116,7 @@ def test_fine_tuning_starts_from_the_model_and_remembers_its_classes(finished, t
     assert "it began from other weights" in refusal(tmp_path, *flags)
 
 
-def test_vat_under_tafts_protocol(workdir):
+def test_a_model_under_tafts_protocol(workdir):
     report = run(workdir, "--mode=eval", "--config.eval.protocol=taft")
     assert (report["protocol"]["scales"], report["protocol"]["queries"]) == ([0.7, 1, 1.3], 5)
     rows = [json.loads(line) for line in (workdir / report["rows"]).read_text().splitlines()]
@@ -161,7 +157,9 @@ def test_bad_input_is_refused_before_anything_starts(
     refusal, tmp_path, monkeypatch, flags, message
 ):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert message in refusal(tmp_path / "run", *flags.split())
+    assert message in refusal(
+        tmp_path / "run", "--config=demo", *tiny.VAT, *flags.split(), of="vat"
+    )
     assert not (tmp_path / "run").exists()
 
 
@@ -172,7 +170,6 @@ def test_bad_input_is_refused_before_anything_starts(
         ("--config.model.decoder.dropout=0", "model.decoder.dropout: 0.5 there, 0.0 here"),
         ("--mode=eval --config.fold=1", "fold: 0 there, 1 here"),
         ("--mode=eval --config.model.heads=2", "model.heads: 1 there, 2 here"),
-        ("--mode=eval --config.model.centre", "model.centre: False there, True here"),
         (
             "--mode=eval --config.eval.checkpoint=best --config.train.eval_every=1",
             "last checkpoint",
@@ -181,6 +178,21 @@ def test_bad_input_is_refused_before_anything_starts(
 )
 def test_another_run_is_refused(refusal, workdir, flags, message):
     assert message in refusal(workdir, *flags.split())
+
+
+def test_a_key_that_changes_no_weight_may_differ_and_the_report_says_so(workdir, finished):
+    report = run(workdir, "--mode=eval", "--config.model.edges.steps=0")
+    assert report["protocol"]["adjusted"] == {"model.edges.steps": 0}
+    assert "model.edges.steps is 0, not the model's own 1" in report["protocol"]["deviations"]
+    assert report["miou"] != json.loads((finished / "report.json").read_text())["miou"]
+
+
+def test_a_last_step_whose_output_is_not_finite_replaces_no_model(workdir, finished, monkeypatch):
+    predict = painter.Painter.predict
+    monkeypatch.setattr(painter.Painter, "predict", lambda *given: predict(*given) / 0)
+    with pytest.raises(SystemExit, match="not finite"):
+        run(workdir, "--config.train.steps=5")
+    assert [*contents(workdir / "model").values()] == [*contents(finished / "model").values()]
 
 
 def test_other_starting_weights_are_refused(refusal, workdir, monkeypatch):
@@ -245,4 +257,4 @@ def test_a_misspelt_key_in_a_config_file_is_refused(refusal, tmp_path):
         "    config.model.decoder.dropuot = 0.1\n"
         "    return config\n"
     )
-    assert "dropuot" in refusal(tmp_path / "run", f"--config={tmp_path / 'mine.py'}")
+    assert "dropuot" in refusal(tmp_path / "run", f"--config={tmp_path / 'mine.py'}", of="vat")

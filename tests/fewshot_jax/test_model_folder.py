@@ -1,13 +1,15 @@
-"""A backbone that a model folder only names."""
+"""What a model folder holds, and how it is written."""
 
+import dataclasses
 import json
 from pathlib import Path
 
 import huggingface_hub
 import jax
+import numpy as np
 import pytest
 
-from fewshot_jax import backbones, model_folder, tensors
+from fewshot_jax import backbones, files, methods, model_folder, tensors
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from tests import tiny
@@ -15,7 +17,9 @@ from tests import tiny
 
 @pytest.fixture(scope="module")
 def built():
-    return tiny.build(tiny.config("lite", tiny.LITE))
+    config = resolve(tiny.config("lite", tiny.LITE))
+    method = methods.build(config)
+    return method, tiny.random_like(methods.shapes(method, config))
 
 
 @pytest.fixture
@@ -75,3 +79,74 @@ def test_any_other_backbone_is_held(built, hub, tmp_path):
     assert save(tmp_path, changed) is None
     assert save(tmp_path, variables, weights="random") is None
     assert save(tmp_path, variables, backbone__by_reference=False) is None
+
+
+def test_saving_needs_no_hub(built, hub, tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise OSError
+
+    reference = save(tmp_path / "base", built[1])
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    card = model_folder.read_card(tmp_path / "base")
+    model_folder.save(tmp_path / "tuned", card, built[1])
+    assert model_folder.read_card(tmp_path / "tuned").backbone._asdict() == reference
+    assert save(tmp_path / "held", built[1]) is None
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_weights_that_are_not_finite_replace_no_model(built, tmp_path, value):
+    save(tmp_path, built[1], "random")
+    before = contents(tmp_path)
+    broken = built[1]._replace(params=jax.tree.map(lambda x: x * value, built[1].params))
+    with pytest.raises(InputError, match="not finite"):
+        save(tmp_path, broken, "random")
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_leaves_the_old_model_whole(built, tmp_path, monkeypatch):
+    def write(path, content, write=files.write):
+        if "config.json" in path.name:
+            raise OSError("No space left on device")
+        write(path, content)
+
+    save(tmp_path, built[1], "random")
+    before = contents(tmp_path)
+    monkeypatch.setattr(files, "write", write)
+    with pytest.raises(OSError, match="No space"):
+        save(tmp_path, jax.tree.map(lambda x: x + 1, built[1]), "random")
+    assert contents(tmp_path) == before
+
+
+def test_a_kill_never_finds_one_models_card_beside_anothers_weights(built, tmp_path, monkeypatch):
+    def state():
+        return [contents(tmp_path).get(name) for name in ("config.json", "weights.safetensors")]
+
+    def replace(path, target, replace=Path.replace):
+        states.append(state())
+        return replace(path, target)
+
+    save(tmp_path, built[1], "random")
+    states = [state()]
+    monkeypatch.setattr(Path, "replace", replace)
+    save(tmp_path, jax.tree.map(lambda x: x + 1, built[1]), "random", seed=1)
+    assert len(states) > 2
+    assert all(found in (states[0], state()) or found[0] is None for found in states)
+
+
+@pytest.mark.parametrize("gone", ["/home/secret/vit", "../secret/vit", "secret/vit.safetensors"])
+def test_it_names_none_of_its_authors_folders(built, tmp_path, gone):
+    config = resolve(tiny.config("lite", tiny.LITE, backbone__weights=gone, data__root="secret"))
+    config.unlock().notes = {"table": "/home/secret/table.csv"}
+    model_folder.save(tmp_path, model_folder.ModelCard(config, [], "last", 1), built[1])
+    assert "secret" not in (tmp_path / "config.json").read_text()
+
+
+def test_the_training_pictures_come_back_and_may_be_unknown(built, tmp_path):
+    assert model_folder.read_card(model_folder.bundled()).training_pictures == {"(unknown)"}
+    card = model_folder.ModelCard(resolve(tiny.config("lite", tiny.LITE)), [], "last", 1)
+    model_folder.save(tmp_path, dataclasses.replace(card, training_pictures={"b", "a"}), built[1])
+    assert model_folder.read_card(tmp_path).training_pictures == {"a", "b"}

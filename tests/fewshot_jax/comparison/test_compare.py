@@ -27,6 +27,13 @@ PROTOCOL = {
     "drop_test_classes": False,
     "checkpoint": "best on the test classes",
     "seen_classes": [],
+    "pictures": "unseen pictures",
+    "seen_pictures": 0,
+    "dtype": "float32",
+    "precision": "default",
+    "arithmetic": "float32",
+    "adjusted": {},
+    "data_set": None,
 }
 # Each would do something in one of the formats, if it were not kept as text.
 NAMES = ["=1+1", "[/bold]x", "a|b *c* <i>d</i>", r"$\nope{$", "@café &amp; :cat:", "-2\x1b[31m\nb"]
@@ -54,7 +61,7 @@ def make(tmp_path, monkeypatch):
             for i, tp in enumerate(hits.tolist())
         ]
         content = {"method": "vat", "backbone": "resnet101", "experiment": "e1", "step": 9 + fold}
-        content |= {"weights": "0f3a"} | metrics.summarise(rows, names) | (top or {})
+        content |= {"weights": "0f3a", "data": "d1"} | metrics.summarise(rows, names) | (top or {})
         content["protocol"] = PROTOCOL | {"fold": fold} | protocol
         report.write(tmp_path / name, content, rows, png=b"")
         return (tmp_path / name).relative_to(tmp_path)
@@ -166,6 +173,49 @@ def test_only_folds_with_the_same_episodes_are_paired(make):
     assert lines(compare(a[1], b1), DIFFERENCE) == []
 
 
+def test_data_sets_whose_names_agree_are_not_paired(make):
+    table = compare(make("a"), make("b", top={"data": "d2"}))
+    assert lines(table, DIFFERENCE) == []
+    assert "A and B met other pictures or masks, which cannot be paired." in table.notes
+
+
+def as_version_1(workdir):
+    saved = json.loads((workdir / "report.json").read_text()) | {"format_version": 1}
+    del saved["data"]
+    for key in ("pictures", "seen_pictures", "arithmetic", "adjusted", "data_set"):
+        del saved["protocol"][key]
+    (workdir / "report.json").write_text(json.dumps(saved))
+    return workdir
+
+
+def test_a_report_without_a_digest_is_paired_by_its_masks_areas(make):
+    old, new = as_version_1(make("old")), make("new", gain=2)
+    table = compare(old, new)
+    assert lines(table, DIFFERENCE)[0].mean == pytest.approx(2)
+    assert any("paired by names and mask areas" in note for note in table.notes)
+    assert any("A does not record its device" in note for note in table.notes)
+    cut(new / "reports/0001.jsonl", lambda rows: rows.replace(b'"fn": ', b'"fn": 1'))
+    assert lines(compare(old, new), DIFFERENCE) == []
+
+
+def test_a_rounded_score_stands_beside_the_published_one_and_says_so(make):
+    rounded = make("new", published=False, deviations=report.rounding("bfloat16"))
+    for workdir in (rounded, as_version_1(make("old", dtype="bfloat16"))):
+        table = compare(workdir)
+        assert lines(table, PUBLISHED)
+        assert any("not on the published protocol: computed in bfloat16" in n for n in table.notes)
+
+
+def test_no_file_says_where_the_runs_lie(make, tmp_path):
+    paths = [make("secret/x/run"), make("secret/y/run"), make("secret/z") / "reports/0001.json"]
+    command.main([*(str(path.absolute()) for path in paths), "--out", "out"])
+    for name in ("comparison.md", "comparison.csv"):
+        text = (tmp_path / "out" / name).read_text()
+        assert "secret" not in text
+        for told in ("A is x/run (", "B is y/run (", "C is z/reports/0001.json ("):
+            assert told in text
+
+
 @pytest.mark.parametrize("experiment", ["e1", None])
 def test_two_runs_of_one_fold_both_show(make, experiment):
     top = {"experiment": experiment}
@@ -183,6 +233,7 @@ def test_two_runs_of_one_fold_both_show(make, experiment):
         {"top": {"backbone": "resnet50"}},
         {"checkpoint": "last"},
         {"seen_classes": ["cat"]},
+        {"data_set": "another"},
     ],
 )
 def test_folds_of_different_experiments_are_not_averaged(make, change):
