@@ -9,7 +9,7 @@ import functools
 import jax
 import pytest
 
-from fewshot_jax import backbones, files, flags, methods
+from fewshot_jax import backbones, files, flags, methods, tensors
 from fewshot_jax.config import resolve
 from fewshot_jax.training.step import initial_state
 
@@ -27,6 +27,14 @@ def test_the_saved_tensors_keep_their_names_and_shapes(name, digest):
         for path, leaf in jax.tree.leaves_with_path(state)
     ]
     assert files.digest(layout)[:12] == digest
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"), [("tiny", "87ee7c89b2b6"), ("dinov2_tiny", "91a01297cc8c")]
+)
+def test_a_random_backbone_is_drawn_the_same(name, digest):
+    """Or a demo's workdir would be refused for its starting weights."""
+    assert tensors.digest(backbones.load(name, "random", 0))[:12] == digest
 
 
 def test_a_key_that_a_saved_config_lacks_takes_its_default():

@@ -1,0 +1,143 @@
+"""What release 0.1.0 wrote must open in every later one. Mend the code, and never these files."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fewshot_jax import Segmenter, cli, command
+from fewshot_jax.data.records import Records, Source, folder_name
+
+pytestmark = pytest.mark.usefixtures("released")
+
+SUPPORT, QUERY = ("data/apart/red/0.png", "data/apart/red/0_mask.png"), "data/apart/red/1.png"
+STOPPED_AT = 3
+
+
+def read(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def column(path, name):
+    return [line[name] for line in lines(path)]
+
+
+def run(name, workdir, *flags):
+    """Repeats the command that the release was given, and returns the report."""
+    command.main("vat", [*read("commands.json")[name], f"--workdir={workdir}", *flags])
+    return read(f"{workdir}/report.json")
+
+
+def assert_holds(new, old, **tolerance):
+    """A JSON file may gain keys, but keeps those that programs already read."""
+    if isinstance(old, dict):
+        for key in old.keys() - {"format_version"}:
+            assert_holds(new[key], old[key], **tolerance)
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_holds(*pair, **tolerance)
+    else:
+        assert new == pytest.approx(old, **tolerance)
+
+
+@pytest.mark.parametrize("name", ["vat", "taft", pytest.param("lite", marks=pytest.mark.slow)])
+def test_a_model_folder_predicts_the_same(name):
+    prediction = Segmenter.load(f"models/{name}").condition([SUPPORT]).predict(QUERY)
+    np.testing.assert_allclose(prediction.probabilities, np.load(f"answers/{name}.npy"), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_segment_and_match_write_what_they_wrote():
+    cli.main(["segment", "--model=models/vat", "--support", *SUPPORT, "--out=masks", QUERY])
+    assert_holds(read("masks/predictions.json"), read("answers/vat/predictions.json"), abs=1e-4)
+    np.testing.assert_array_equal(Image.open("masks/1.png"), Image.open("answers/vat/1.png"))
+
+    options = ["--model=models/matching", "--keypoints=points.csv", "--out=moved"]
+    cli.main(["match", *options, SUPPORT[0], QUERY])
+    rounding = 0.011  # The file has two decimals.
+    assert_holds(read("moved/matches.json"), read("answers/matching/matches.json"), abs=rounding)
+
+
+def test_reports_are_compared():
+    def means(folder):
+        with Path(folder, "comparison.csv").open(encoding="utf-8-sig") as file:
+            rows = [row for row in csv.DictReader(file) if row["kind"] == "Measured"]
+        return [(row["benchmark"], row["mean"]) for row in rows]
+
+    cli.main(["compare", "finished/scenes", "finished/by_class/reports/0001.json", "--out=table"])
+    assert len(means("table")) == 2
+    assert means("table") == means("answers/compare")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["scenes", "by_class", "by_picture", "mixed"])
+def test_a_stopped_run_resumes(name):
+    log = f"stopped/{name}/metrics.jsonl"
+    before = lines(log)
+    assert run(name, f"stopped/{name}")["step"] == 6
+    assert lines(log)[:STOPPED_AT] == before  # With their timings, so they were not made again.
+    assert column(log, "step") == [1, 2, 3, 4, 5, 6]
+    # The release trained on the test pictures of `mixed`, so its later losses are no standard.
+    if name != "mixed":
+        for key in ("loss", "weight_norm"):
+            assert column(log, key) == pytest.approx(column(f"answers/{name}.jsonl", key), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_finished_run_is_scored_the_same_and_pairs_with_its_old_report(capsys):
+    old = read("finished/scenes/report.json")
+    new = run("scenes", "again", "--mode=eval", "--model=finished/scenes")
+    assert (new["step"], new["weights"]) == (old["step"], old["weights"])
+    # A pixel on the threshold may fall the other way on another machine.
+    assert_holds(lines(f"again/{new['rows']}"), lines(f"finished/scenes/{old['rows']}"), abs=1)
+    capsys.readouterr()
+    cli.main(["compare", "finished/scenes", "again"])
+    assert "paired" in capsys.readouterr().out.lower()
+
+
+@pytest.mark.slow
+def test_a_finished_run_still_knows_its_best_checkpoint():
+    best = read("answers/best.json")
+    new = run("scenes", "finished/scenes", "--config.eval.checkpoint=best")
+    assert (new["step"], new["weights"]) == (best["step"], best["weights"])
+    assert new["step"] < 6
+
+
+@pytest.mark.slow
+def test_a_finished_run_on_own_data_trains_on():
+    log = "finished/by_class/metrics.jsonl"
+    before = lines(log)
+    assert run("by_class", "finished/by_class", "--config.train.steps=7")["step"] == 7
+    assert lines(log)[:-1] == before
+
+
+def test_records_are_read_as_they_were_stored():
+    source = Source("pinned", ["red", "blue"], lambda _: pytest.fail("Prepared again."), "1")
+    records = Records(source, Path("prepared/pinned").absolute())
+    assert records.classes == {"red": [3, 5], "blue": [3, 5]}
+    picture, mask, void = records.read("blue", 5)
+    y, x = np.indices((32, 40))
+    np.testing.assert_array_equal(picture, Image.open("data/apart/blue/0.png"))
+    np.testing.assert_array_equal([mask, void], [y < 7, x > y + 9])
+
+
+def test_records_of_own_data_open_whole():
+    """A run prepares them again: their name stood for paths and times, so they may be stale."""
+    ids = sorted(f"{path.parent.name}/{path.stem}" for path in Path().glob("data/apart/*/?.png"))
+    source = Source("custom", ids, lambda _: pytest.fail("Prepared again."), "")
+    (folder,) = Path("prepared/apart").absolute().iterdir()
+    folder.rename(folder.with_name(folder_name(source)))
+    records = Records(source, folder.parent)
+    assert len(records.classes) == 32
+    for id_, (class_id,) in records.classes.items():
+        assert id_.startswith(f"{records.notes['names'][class_id]}/")
+        picture, mask, _ = records.read(id_, class_id)
+        np.testing.assert_array_equal(picture, Image.open(f"data/apart/{id_}.png"))
+        np.testing.assert_array_equal(mask, Image.open(f"data/apart/{id_}_mask.png"))
