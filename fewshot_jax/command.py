@@ -1,6 +1,7 @@
 """The command that each method's `main` module runs."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from fewshot_jax.config import architecture, flatten
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import report
 from fewshot_jax.files import Location
-from fewshot_jax.terminal import Parser, local_or_bucket, plain_errors
+from fewshot_jax.terminal import Parser, local_or_bucket, log_level, plain_errors
 
 
 def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str] = ()) -> None:
@@ -21,6 +22,8 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
         options, rest = _parser(method).parse_known_args(arguments)
         if options.distributed:
             stack.enter_context(hosts.joined())
+        if not hosts.is_first():
+            stack.enter_context(log_level("fewshot_jax", logging.ERROR))
         config = flags.load_config(options.config, method)
         require(
             config.method in (method, *also),

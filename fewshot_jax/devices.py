@@ -106,9 +106,9 @@ def from_first_host(tree: Tree, sharding: Sharding) -> Tree:
 
 
 def in_step(program: jax.stages.Wrapped) -> Callable[..., Any]:
-    """Makes the hosts start each call together, or stop there on a signal.
+    """Lets a signal stop all hosts before the same call.
 
-    They compile first. One with a cache hit would otherwise time out in a collective.
+    Before the first, they compile and meet. One with a cache hit would time out in a collective.
     """
     compiled = hosts.count() == 1
 
@@ -116,6 +116,7 @@ def in_step(program: jax.stages.Wrapped) -> Callable[..., Any]:
         nonlocal compiled
         if not compiled:
             program.lower(*arguments).compile()
+            hosts.gather(None)
             compiled = True
         hosts.check_for_stop()
         return program(*arguments)

@@ -7,9 +7,10 @@ import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
+from absl.logging import get_absl_logger
 
 from fewshot_jax.errors import InputError
 from fewshot_jax.files import Location, location, user_path
@@ -20,6 +21,12 @@ _CLOUD_CLIENTS = ("gcsfs", "google.", "aiohttp")  # Their errors share no base c
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See --help.")
+
+    def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Takes what follows `--` as paths. argparse's own loses the `--` between its passes."""
+        cut = args.index("--") if "--" in args else len(args)
+        paths = [f"./{text}" if text.startswith("-") else text for text in args[cut + 1 :]]
+        return super().parse_intermixed_args([*args[:cut], *paths], namespace)
 
 
 def local_path(text: str) -> Path:
@@ -38,14 +45,9 @@ def local_or_bucket(text: str) -> Location:
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """Ends a command with one message, and no traceback, where the user can mend the cause."""
-    log = logging.getLogger("fewshot_jax")
-    handler = logging.StreamHandler()
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False  # absl, once imported, would print each message again.
-    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs each error that it raises.
     try:
-        yield
+        with _own_messages(), _no_echoes():
+            yield
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     except jax.errors.JaxRuntimeError as error:
@@ -62,6 +64,45 @@ def plain_errors() -> Iterator[None]:
         if not type(error).__module__.startswith(_CLOUD_CLIENTS):
             raise
         sys.exit(f"Error: Cloud Storage failed ({error}). Check the path and your credentials.")
+
+
+@contextlib.contextmanager
+def log_level(name: str, level: int) -> Iterator[None]:
+    log = logging.getLogger(name)
+    before = log.level
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.setLevel(before)
+
+
+@contextlib.contextmanager
+def _own_messages() -> Iterator[None]:
+    log, handler = logging.getLogger("fewshot_jax"), logging.StreamHandler()
+    propagate, log.propagate = log.propagate, False  # absl would print each message again.
+    log.addHandler(handler)
+    try:
+        with log_level(log.name, logging.INFO):
+            yield
     finally:
         log.removeHandler(handler)
-        log.propagate = True
+        log.propagate = propagate
+
+
+@contextlib.contextmanager
+def _no_echoes() -> Iterator[None]:
+    """gcsfs logs each error that it raises, and Orbax a traceback for each array that fails."""
+
+    def not_orbax(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    get_absl_logger().addFilter(not_orbax)
+    report = sys.unraisablehook  # The arrays that were still under way come back too late.
+    sys.unraisablehook = lambda x: None if "loop is closed" in str(x.exc_value) else report(x)
+    try:
+        with log_level("gcsfs", logging.CRITICAL), log_level("asyncio", logging.CRITICAL):
+            yield
+    finally:
+        sys.unraisablehook = report
+        get_absl_logger().removeFilter(not_orbax)

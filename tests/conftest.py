@@ -1,4 +1,5 @@
 import os
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,14 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1]
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 _UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
 os.environ[_UNOPTIMISED] = "1"
+
+
+def pytest_configure(config):
+    """XLA's older code generator is three times as quick. It is chosen once for a process."""
+    tier = config.option.markexpr
+    if (tier == "slow" or "not golden" in tier) and metadata.version("jaxlib").startswith("0.10."):
+        older = "--xla_cpu_use_fusion_emitters=false"  # An unknown flag would abort.
+        os.environ["XLA_FLAGS"] = " ".join({*os.environ.get("XLA_FLAGS", "").split(), older})
 
 
 @pytest.fixture(scope="session", autouse=True)

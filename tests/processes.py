@@ -1,4 +1,4 @@
-"""Real runs of the tiny models, as one process or as several hosts on loopback."""
+"""Real runs of the tiny models, as one process or as hosts on loopback whose ids disagree."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -36,21 +37,26 @@ FLAGS = {
         *("--config.optimizer.name=sgd", "--config.optimizer.learning_rate=1e-4"),
     ],
 }
+_POD = str(Path(__file__).with_name("pod.py"))
 _PATIENCE = 900  # Seconds. It only keeps a hang from lasting for ever.
 
 
 class Run:
-    """Starts every host. `each` adds flags for single hosts, and `prefix` wraps the command."""
+    """Starts every host of a method, or of any module.
+
+    `each` adds flags for single hosts, and `prefix` wraps the command.
+    """
 
     def __init__(self, method, workdir, *flags, hosts=1, devices=1, each=None, prefix=(), env=None):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         self.workdir, self.processes, self._logs = workdir, [], []
-        module = f"{method.removesuffix('_matching')}_jax.main"
+        module = f"{method.removesuffix('_matching')}_jax.main" if method in FLAGS else method
         for host in range(hosts):
             environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-            command = [*prefix, sys.executable, "-m", module, *FLAGS[method], *flags]
+            command = [*prefix, sys.executable, _POD if hosts > 1 else "-m", module]
+            command += [*FLAGS.get(method, ()), *flags]
             command += [f"--workdir={workdir}", *(each or {}).get(host, ())]
             if hosts > 1:
                 command.append("--distributed")

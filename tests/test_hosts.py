@@ -1,14 +1,17 @@
 """What hosts do when they share no disk, differ, or fail."""
 
 import shutil
+import subprocess
+import sys
 
 import jax
 import pytest
 
 from fewshot_jax import command, devices, hosts
 from fewshot_jax import workdir as workdirs
+from fewshot_jax.errors import InputError
 from tests.fewshot_jax.data import folders
-from tests.processes import Run, lines, report, steps_logged
+from tests.processes import Run, checkpoints, lines, report, steps_logged
 
 
 @pytest.fixture
@@ -24,7 +27,45 @@ def copies(tmp_path):
     }
 
 
+def scenario(name, workdir):
+    return Run("tests.scenarios", workdir, name, hosts=2)
+
+
 @pytest.mark.slow
+def test_steps_wait_for_no_host_and_a_signal_saves_the_same_step_on_all(tmp_path):
+    """It also resumes, and checks that the coordinator does not grow: see the scenario."""
+    scenario("long_run", tmp_path).finish(143)
+    stopped = checkpoints(tmp_path / "endless")[-1]
+    assert stopped == lines(tmp_path / "endless/metrics.jsonl")[-1]["step"] >= 5
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("unreadable", marks=pytest.mark.slow),
+        pytest.param("unwritable_log", marks=pytest.mark.verify),
+    ],
+)
+def test_a_fault_between_two_steps_ends_both_hosts_and_saves_nothing_after_it(name, tmp_path):
+    assert all("the disk is gone" in output for output in scenario(name, tmp_path).finish(1))
+    assert max(checkpoints(tmp_path), default=0) < 5
+
+
+@pytest.mark.verify
+def test_sigterm_ends_a_long_preparation_at_once(tmp_path):
+    scenario("preparing", tmp_path).finish(143)
+
+
+def test_one_host_never_imports_the_cluster():
+    code = (
+        "import sys; from fewshot_jax import hosts; "
+        "hosts.on_first(hosts.check_for_stop); hosts.writing_alone(); "
+        "sys.exit('fewshot_jax.cluster' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.verify
 def test_one_host_prepares_for_both(copies, tmp_path):
     prepared = f"--config.data.prepared={tmp_path / 'prepared'}"
     first, second = Run("vat", tmp_path / "run", prepared, hosts=2, devices=2, each=copies).finish()
@@ -48,12 +89,11 @@ def test_hosts_need_no_common_disk_even_to_resume(copies, tmp_path):
     assert [x["loss"] for x in resumed] == pytest.approx([x["loss"] for x in whole], rel=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--config.seed=1", "seed: 0 on host 0, 1 on host 1"),
-        ("--config.data.prepared=s3://bucket", "must be a local path"),
+        pytest.param("--config.seed=1", "seed: 0 on host 0, 1 on host 1", marks=pytest.mark.slow),
+        pytest.param("--config.data.prepared=s3://b", "a local path", marks=pytest.mark.verify),
     ],
 )
 def test_a_fault_on_the_second_host_ends_both_with_its_message(flag, message, tmp_path):
@@ -112,11 +152,12 @@ def test_hosts_compile_once_and_before_they_wait_for_each_other(monkeypatch, cap
 
     seen = []
     monkeypatch.setattr(hosts, "count", lambda: 2)
-    monkeypatch.setattr(hosts, "check_for_stop", lambda: seen.append(compilations()))
+    monkeypatch.setattr(hosts, "check_for_stop", lambda: None)
+    monkeypatch.setattr(hosts, "gather", lambda _: seen.append(compilations()))
     program = devices.in_step(jax.jit(double))
     with jax.log_compiles():
         assert [program(1), program(2)] == [2, 4]
-    assert [*seen, compilations()] == [1, 1, 1]
+    assert [*seen, compilations()] == [1, 1]
 
 
 @pytest.fixture
@@ -126,8 +167,7 @@ def started(monkeypatch):
 
     def initialize(**options):
         calls.append(options)
-        if "coordinator_address" not in options:
-            raise ValueError("coordinator_address should be defined.")
+        raise ValueError("coordinator_address should be defined.")
 
     monkeypatch.setattr("jax.distributed.initialize", initialize)
     return calls
@@ -158,8 +198,18 @@ def test_an_unclear_cluster_is_refused(started, monkeypatch, values, message):
 @pytest.mark.parametrize(("address", "bound"), [("127.0.0.1:9", "127.0.0.1:9"), ("node:9", None)])
 def test_named_hosts_are_not_looked_for(started, monkeypatch, address, bound):
     name_hosts(monkeypatch, address, "3", "2")
-    with hosts.joined():
-        (options,) = started
+    with pytest.raises(InputError), hosts.joined():
+        pass
+    (options,) = started
     assert options["cluster_detection_method"] == "deactivate"
     assert (options["num_processes"], options["process_id"]) == (3, 2)
     assert options["coordinator_bind_address"] == bound
+
+
+@pytest.mark.parametrize(("visible", "ids"), [("3", [0]), ("0,1", None), ("", None)])
+def test_a_task_that_sees_one_gpu_uses_it(started, monkeypatch, visible, ids):
+    name_hosts(monkeypatch, "", "", "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(InputError), hosts.joined():
+        pass
+    assert started[0].get("local_device_ids") == ids

@@ -9,8 +9,10 @@ import safetensors.numpy
 from tests import tiny
 from tests.processes import Run, checkpoints, lines, report, steps_logged
 
-pytestmark = pytest.mark.slow
-SPREAD = {"four devices": {"devices": 4}, "two hosts": {"hosts": 2, "devices": 2}}
+SPREAD = [  # The second has four devices too.
+    pytest.param({"devices": 4}, id="four devices", marks=pytest.mark.verify),
+    pytest.param({"hosts": 2, "devices": 2}, id="two hosts", marks=pytest.mark.slow),
+]
 
 
 @pytest.fixture(scope="module", params=["vat", "taft"])
@@ -44,7 +46,7 @@ def episodes(workdir):
     ]
 
 
-@pytest.mark.parametrize("topology", SPREAD.values(), ids=SPREAD)
+@pytest.mark.parametrize("topology", SPREAD)
 def test_losses_and_statistics_are_those_of_one_device(method, alone, topology, tmp_path):
     first, *others = Run(method, tmp_path, **topology).finish()
     assert len(losses(alone)) == 5
@@ -56,7 +58,7 @@ def test_losses_and_statistics_are_those_of_one_device(method, alone, topology, 
         assert not any(word in output for output in others)
 
 
-@pytest.mark.parametrize("topology", SPREAD.values(), ids=SPREAD)
+@pytest.mark.parametrize("topology", SPREAD)
 def test_one_checkpoint_scores_the_same_on_every_episode_once(method, alone, topology, tmp_path):
     workdir = shutil.copytree(alone, tmp_path / "run")
     Run(method, workdir, "--mode=eval", **topology).finish()
@@ -71,10 +73,9 @@ def test_one_checkpoint_scores_the_same_on_every_episode_once(method, alone, top
         assert report(workdir)[metric] == pytest.approx(report(alone)[metric], abs=0.05)
 
 
+@pytest.mark.verify
 @pytest.mark.parametrize(
-    ("number", "host"),
-    [(signal.SIGTERM, 1), pytest.param(signal.SIGINT, 0, marks=pytest.mark.verify)],
-    ids=["sigterm", "ctrl-c"],
+    ("number", "host"), [(signal.SIGTERM, 1), (signal.SIGINT, 0)], ids=["sigterm", "ctrl-c"]
 )
 def test_a_signal_to_one_host_stops_both_and_one_process_resumes(
     method, alone, number, host, tmp_path

@@ -40,8 +40,8 @@ def collate(examples: Sequence[Example], shots: int, episodes: int = 1, pictures
         return x
 
     parts = (
-        (e.pictures, e.masks, np.ones(len(e.pictures), bool), e.features, e.keypoints)
+        (e.pictures, e.masks, np.ones(len(e.pictures), bool), e.features, e.keypoints, e.void)
         for e in examples
     )
-    images, masks, valid, features, keypoints = jax.tree.map(stack, *parts)
-    return Batch(images, masks, valid, shots, features, keypoints)
+    images, masks, valid, *optional = jax.tree.map(stack, *parts)
+    return Batch(images, masks, valid, shots, *optional)

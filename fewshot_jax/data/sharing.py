@@ -17,8 +17,7 @@ def local_folder() -> Path:
 
 def prepare(source: Source, directory: Location) -> Records:
     """The first host prepares. One that cannot see its records prepares its own."""
-    # Each host's copy of the files has times of its own, and so another fingerprint.
-    firsts = source._replace(fingerprint=hosts.gather(source.fingerprint)[0])
+    hosts.gather(None)  # Another host's fault should not have to wait for this work.
     opened, damage = None, None
     try:
         opened = _open(source, directory) if hosts.is_first() else None
@@ -26,7 +25,7 @@ def prepare(source: Source, directory: Location) -> Records:
         damage = str(error)
     if damage := hosts.gather(damage)[0]:
         raise DamagedFiles(damage)
-    return opened or _open(firsts if _has(directory, firsts) else source, directory)
+    return opened or _open(source, directory)
 
 
 def _has(directory: Location, source: Source) -> bool:

@@ -1,6 +1,5 @@
 """Runs a method over a task's episodes, for validation and for the final report alike."""
 
-import base64
 import functools
 import itertools
 from collections.abc import Iterator
@@ -66,17 +65,19 @@ class Evaluator:
                 for i, episode_rows in enumerate(pool.map(self.task.rows, scores, group)):
                     rows += [{"episode": first + i, **row} for row in episode_rows]
                     if first + i in shown:
-                        strips.append((first + i, _pack(self.task.picture(scores[i], group[i]))))
+                        strips.append(
+                            (first + i, encode_png(self.task.picture(scores[i], group[i])))
+                        )
                 bar.update(min(self._batch_size, len(examples) - number * self._batch_size))
         rows = sorted(itertools.chain(*hosts.gather(rows)), key=lambda row: row["episode"])
         strips = sorted(itertools.chain(*hosts.gather(strips)))
-        return Evaluation(rows, np.concatenate([_unpack(strip) for _, strip in strips]))
+        return Evaluation(rows, np.concatenate([decode_picture(strip) for _, strip in strips]))
 
     def _batches(
         self, variables: Variables, examples: Examples
     ) -> Iterator[tuple[list[Tree], list[Example]]]:
         """Starts each batch on the devices before it hands the one before to the host."""
-        hosts.check_for_stop()
+        hosts.gather(None)  # `device_put` compares the hosts' copies, in a collective.
         variables = jax.device_put(variables, devices.replicated(self._mesh))
         size, share = self._batch_size, hosts.share(self._batch_size)
         with loader.groups(examples, size, self._threads, share=share) as groups:
@@ -100,12 +101,3 @@ def _fetch(scores: Tree, group: list[Example]) -> tuple[list[Tree], list[Example
         "The model's output is not finite. Check its weights, or try dtype=float32.",
     )
     return [jax.tree.map(lambda x, i=i: x[i], scores) for i in range(len(group))], group
-
-
-def _pack(picture: UInt8[np.ndarray, "h w 3"]) -> str:
-    """Hosts exchange only text."""
-    return base64.b64encode(encode_png(picture)).decode()
-
-
-def _unpack(text: str) -> UInt8[np.ndarray, "h w 3"]:
-    return decode_picture(base64.b64decode(text))

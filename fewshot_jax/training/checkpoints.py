@@ -1,14 +1,15 @@
-"""Orbax checkpoints: the latest two, and the one that validated best.
+"""Orbax checkpoints: the latest two, and the best of each kind of validation.
 
 Every host holds the whole state, so the first alone writes and reads it. A checkpoint then depends
-on no topology, and the hosts need no common disk.
+on no topology, and the hosts need no common disk. Its custom metadata holds a hash of its values,
+which Orbax does not check, and the scores up to its step.
 """
 
-import functools
+import contextlib
 import json
 import logging
-import sys
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
@@ -20,85 +21,91 @@ from orbax.checkpoint import v1 as ocp
 from fewshot_jax import devices, files, hosts, tensors
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.files import Location
+from fewshot_jax.training import ranking
+from fewshot_jax.training.ranking import Score
 from fewshot_jax.training.step import TrainState
 
 log = logging.getLogger(__name__)
-
-_SCORE = "metrics/metrics"  # Where Orbax keeps it, within a checkpoint.
 
 
 class Checkpoints:
     """Every host makes the same calls. They save in the background, and each save is atomic."""
 
     def __init__(self, workdir: Location, shapes: TrainState, sharding: Sharding) -> None:
+        self.scores: list[Score] = []  # The next save records any that are added.
         self._folder = files.resolved(workdir / "checkpoints")
         self._blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         self._sharding = sharding
+        self._best = _Chosen()
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._loaded = self._blank
 
     def __enter__(self) -> Self:
-        hosts.on_first(self._open)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(hosts.writing_alone())
+            stack.enter_context(self._writer)
+            hosts.on_first(self._open)
+            stack.callback(self._wait)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._writer:
-            self._wait()
+        self._stack.close()
 
     def latest(self) -> tuple[int, TrainState | None]:
         """Returns the newest checkpoint that is whole, and its step; without any, (0, None)."""
-        step = hosts.on_first(self._load_latest)
+        step, scores = hosts.on_first(self._load_latest)
+        self.scores = [Score(*score) for score in scores]
         return step, self._spread() if step else None
 
-    def best(self) -> tuple[int, TrainState]:
-        return hosts.on_first(self._load_best), self._spread()
+    def load(self, step: int) -> TrainState | None:
+        """Returns None for a damaged checkpoint, and leaves it where it is."""
+        fault = hosts.on_first(lambda: self._load(step)[0])
+        if fault:
+            log.warning("The checkpoint %s is damaged (%s).", self._folder / str(step), fault)
+        return None if fault else self._spread()
 
-    def is_scored(self, step: int) -> bool:
-        return hosts.on_first(lambda: step in self._scores())
-
-    def save(self, step: int, state: TrainState, score: float | None = None) -> None:
+    def save(self, step: int, state: TrainState) -> None:
         """Returns once the save before is done, and this state is copied to the host."""
-        if hosts.is_first():
-            self._wait()
-            copy = jax.tree.map(np.array, jax.copy_to_host_async(state))
-            self._writing = self._writer.submit(self._write, step, copy, score)
-
-    def add_score(self, step: int, score: float) -> None:
-        """Ranks a saved step. Saving it again would delete it first."""
-        if hosts.is_first():
-            files.write(self._folder / str(step) / _SCORE, json.dumps({"score": score}))
-            self._open()
+        self.scores = ranking.still_needed(self.scores, step)
+        hosts.on_first(lambda: self._begin_writing(step, state))
 
     def _open(self) -> None:
-        _quieten_orbax()
-        _drop_damaged_scores(self._folder)
         policies = ocp.training.preservation_policies
-        best = policies.BestN(
-            get_metric_fn=lambda metrics: metrics["score"],
-            n=1,
-            keep_checkpoints_without_metrics=False,
-        )
         context = ocp.Context()
         if hosts.count() > 1:  # Or Orbax would wait for the others.
-            context.multiprocessing.primary_host = jax.process_index()
-            context.multiprocessing.active_processes = {jax.process_index()}
-        self._orbax = ocp.training.Checkpointer(
-            self._folder,
-            context=context,
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
-            cleanup_tmp_directories=True,
-        )
-
-    def _write(self, step: int, state: TrainState, score: float | None) -> None:
+            context.multiprocessing.active_processes = {0}
+        kept = policies.AnyPreservationPolicy([policies.LatestN(2), self._best])
         try:
-            self._orbax.save(
-                step,
-                state._asdict(),
-                force=True,
-                metrics=None if score is None else {"score": score},
-                custom_metadata={"sha256": tensors.digest(state)},  # Orbax checks no values.
+            self._orbax = ocp.training.Checkpointer(
+                self._folder,
+                context=context,
+                preservation_policy=kept,
+                cleanup_tmp_directories=True,
             )
+        except json.JSONDecodeError:
+            raise InputError(
+                f"A file {self._folder}/STEP/metrics/metrics is damaged. Delete it: that step then "
+                "counts as not validated."
+            ) from None
+
+    def _begin_writing(self, step: int, state: TrainState) -> None:
+        self._wait()
+        copy = jax.tree.map(np.array, jax.copy_to_host_async(state))
+        require(
+            all(np.isfinite(x).all() for x in jax.tree.leaves(copy)),
+            f"Training stopped at step {step}, where the model's statistics or its optimizer's are "
+            "not finite. Earlier checkpoints stand. Start again in another --workdir with a lower "
+            "optimizer.learning_rate, or with dtype=float32.",
+        )
+        self._best.steps = {*ranking.best_steps(self.scores).values()}
+        self._writing = self._writer.submit(self._write, step, copy, [*map(list, self.scores)])
+
+    def _write(self, step: int, state: TrainState, scores: list[Any]) -> None:
+        notes = {"sha256": tensors.digest(state), "scores": scores}
+        try:
+            self._orbax.save(step, state._asdict(), force=True, custom_metadata=notes)
         except Exception as error:  # Orbax passes on the errors of its several writers.
             cause = "the disk is full" if "No space left" in str(error) else error
             raise InputError(
@@ -111,17 +118,15 @@ class Checkpoints:
         if writing:
             writing.result()
 
-    def _scores(self) -> dict[int, float]:
-        self._wait()
-        return {c.step: c.metrics["score"] for c in self._orbax.checkpoints if c.metrics}
-
-    def _load_latest(self) -> int:
+    def _load_latest(self) -> tuple[int, list[Score]]:
         steps = sorted((c.step for c in self._orbax.checkpoints), reverse=True)
         faults: dict[int, str] = {}
         for step in steps:
-            if not (fault := self._load(step)):
+            fault, notes = self._load(step)
+            if not fault:
                 self._set_aside(faults, step)
-                return step
+                scores = notes["scores"] if "scores" in notes else self._scores_of_version_1()
+                return step, [s for s in map(Score._make, scores) if s.step in steps]
             faults[step] = fault
         found = [f"{self._folder / str(step)}: {fault}" for step, fault in faults.items()]
         require(
@@ -129,7 +134,11 @@ class Checkpoints:
             f"No checkpoint can be read:{listing(found)}\n"
             "Restore one from a copy, or start again in another --workdir.",
         )
-        return 0
+        return 0, []
+
+    def _scores_of_version_1(self) -> list[Score]:
+        """There, a checkpoint has its own score as Orbax's metrics, from an unknown validation."""
+        return [Score("", c.metrics["score"], c.step) for c in self._orbax.checkpoints if c.metrics]
 
     def _set_aside(self, faults: dict[int, str], whole: int) -> None:
         """Moves, and does not delete: the fault may have been the network's."""
@@ -143,47 +152,27 @@ class Checkpoints:
         if faults:
             self._open()
 
-    def _load_best(self) -> int:
-        scores = self._scores()
-        require(scores, "No checkpoint of this run was validated. Set eval.checkpoint=last.")
-        step = max(scores, key=lambda step: (scores[step], step))
-        fault = self._load(step)
-        require(
-            not fault,
-            f"The best checkpoint, {self._folder / str(step)}, is damaged ({fault}). Restore it "
-            "from a copy, or set eval.checkpoint=last.",
-        )
-        return step
-
-    def _load(self, step: int) -> str | None:
-        """Returns what is wrong with the checkpoint, if anything."""
+    def _load(self, step: int) -> tuple[str | None, dict[str, Any]]:
+        """Returns what is wrong with the checkpoint, if anything, and its custom metadata."""
+        self._wait()
         try:
             self._loaded = TrainState(**self._orbax.load(step, self._blank._asdict()))
-            notes: Any = self._orbax.metadata(step).custom_metadata or {}
+            notes: Any = self._orbax.metadata(step).custom_metadata
+            same = notes["sha256"] == tensors.digest(self._loaded)
         except Exception as error:  # Orbax has no one error for a damaged checkpoint.
-            return type(error).__name__
-        digest = tensors.digest(self._loaded)
-        return None if notes.get("sha256", digest) == digest else "its values have changed"
+            return type(error).__name__, {}
+        return None if same else "its values have changed", notes
 
     def _spread(self) -> TrainState:
         state, self._loaded = self._loaded, self._blank
         return devices.from_first_host(state, self._sharding)
 
 
-@functools.cache
-def _quieten_orbax() -> None:
-    """It logs a traceback for each array of a failed read or write, which we report once."""
-    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-    logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
-    report = sys.unraisablehook  # The arrays that were still under way come back too late.
-    sys.unraisablehook = lambda x: None if "loop is closed" in str(x.exc_value) else report(x)
+class _Chosen:
+    """A preservation policy, for steps that change as the run goes on."""
 
+    def __init__(self) -> None:
+        self.steps: set[int] = set()
 
-def _drop_damaged_scores(folder: Location) -> None:
-    """Orbax reads every checkpoint's score as it opens, and would fail on the first bad one."""
-    for path in folder.glob(f"*/{_SCORE}"):
-        try:
-            json.loads(path.read_bytes())
-        except ValueError:
-            log.warning("%s is damaged, so that checkpoint counts as not validated.", path)
-            path.unlink()
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        return [checkpoint.step in self.steps for checkpoint in checkpoints]

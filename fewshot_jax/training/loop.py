@@ -4,25 +4,28 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Generator, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import optax
 from jaxtyping import Array, Key
 from ml_collections import ConfigDict
 
-from fewshot_jax import devices, stopping
+from fewshot_jax import devices, files, hosts, stopping
 from fewshot_jax.data import loader
+from fewshot_jax.errors import InputError, require
 from fewshot_jax.files import Location
 from fewshot_jax.protocols import Examples, Logs, Method, Tree, Variables
+from fewshot_jax.training import ranking
 from fewshot_jax.training.checkpoints import Checkpoints
 from fewshot_jax.training.feature_cache import WithFeatures
 from fewshot_jax.training.monitor import Monitor
+from fewshot_jax.training.ranking import Score
 from fewshot_jax.training.step import TrainState, initial_state, jit_step
 
 log = logging.getLogger(__name__)
 
-Validate = Callable[[Variables], dict[str, float]]
+Validate = Callable[[Variables], dict[str, float]]  # The first score ranks.
 Progress = tuple[int, TrainState, Logs]
 
 
@@ -34,16 +37,27 @@ def train(
     layout: devices.Layout,
     config: ConfigDict,
     workdir: Location,
+    validation_data: Any = None,
 ) -> tuple[Variables, int]:
-    """Trains or resumes. Returns the variables that `eval.checkpoint` chooses, and their step."""
+    """Trains or resumes. Returns the variables that `eval.checkpoint` chooses, and their step.
+
+    `validation_data` identifies what `validate` scores on.
+    """
     optimizer = method.optimizer(config.train.steps)
     init_key, key = jax.random.split(jax.random.key(config.seed))
     init = jax.jit(
         functools.partial(initial_state, method, optimizer), out_shardings=layout.weights
     )
     shapes = jax.eval_shape(init, init_key, start)
+    validation = _validation_digest(config, validation_data)
 
     with stopping.deferred(), Checkpoints(workdir, shapes, layout.weights) as checkpoints:
+
+        def score(step: int, state: TrainState) -> dict[str, float]:
+            scores = validate(state.variables)
+            checkpoints.scores.append(Score(validation, next(iter(scores.values())), step))
+            return scores
+
         step, state = checkpoints.latest()
         if state:
             log.info("Resuming from step %d.", step)
@@ -54,45 +68,69 @@ def train(
             examples = WithFeatures(examples, method, jax.device_get(state.variables))
         steps = _steps(method, optimizer, examples, layout, config, key, step, state)
         with Monitor(workdir, step, config.train) as monitor, contextlib.closing(steps):
-            step, state = _follow(steps, step, state, validate, monitor, checkpoints, config.train)
+            for earlier in _to_score(checkpoints.scores, validation, step, config):
+                if earlier == step:
+                    monitor.add_scores(step, score(step, state))
+                elif kept := checkpoints.load(earlier):
+                    score(earlier, kept)
+            step, state = _follow(steps, step, state, score, monitor, checkpoints, config.train)
 
         if config.eval.checkpoint == "best":
-            step, state = checkpoints.best()
+            step, state = _best(checkpoints, validation)
     return state.variables, step
+
+
+def _validation_digest(config: ConfigDict, data: Any) -> str:
+    unused = ("checkpoint", "batch_size", "episode_file")
+    settings = {key: value for key, value in config.eval.items() if key not in unused}
+    return files.digest([data, sorted(settings.items())])[:12]
+
+
+def _to_score(scores: list[Score], validation: str, step: int, config: ConfigDict) -> list[int]:
+    """The last command may have been stopped in a validation, or have validated in another way."""
+    due = [step] if step and _due(step, config.train).validation else []
+    if config.eval.checkpoint == "best" or (config.train.eval_every and step < config.train.steps):
+        return ranking.unscored(scores, validation, due)
+    return [] if any(score.step == step for score in scores) else due
+
+
+def _best(checkpoints: Checkpoints, validation: str) -> tuple[int, TrainState]:
+    remedy = "set eval.checkpoint=last."
+    require(checkpoints.scores, f"No checkpoint of this run was validated. Validate, or {remedy}")
+    step = ranking.best_steps(checkpoints.scores).get(validation)
+    whole = not ranking.unscored(checkpoints.scores, validation, [])
+    if not (step and whole and (state := checkpoints.load(step))):
+        raise InputError(f"The best checkpoint is damaged. Restore it from a copy, or {remedy}")
+    return step, state
 
 
 def _follow(
     steps: Iterable[Progress],
     step: int,
     state: TrainState,
-    validate: Validate,
+    score: Callable[[int, TrainState], dict[str, float]],
     monitor: Monitor,
     checkpoints: Checkpoints,
     train: ConfigDict,
 ) -> tuple[int, TrainState]:
     """Logs, validates and saves along `steps`, and saves where a signal stops them."""
 
-    def score() -> float:
-        scores = validate(state.variables)
-        monitor.add_scores(step, scores)
-        return next(iter(scores.values()))  # The first one ranks.
-
-    def save(score: float | None = None) -> int:
+    def save() -> int:
         monitor.publish()  # First, so that no checkpoint is ahead of the log.
-        checkpoints.save(step, state, score)
+        checkpoints.save(step, state)
         return step
 
     saved = step
     try:
-        if step and _due(step, train).validation and not checkpoints.is_scored(step):
-            checkpoints.add_score(step, score())  # The last command was stopped in it.
-        for step, state, logs in steps:  # noqa: B007  `save` reads the state.
+        for step, state, logs in steps:
             monitor.add(step, logs)
             due = _due(step, train)
             if due.log:
                 monitor.write()
+            if due.validation:
+                monitor.add_scores(step, score(step, state))
             if due.checkpoint:
-                saved = save(score() if due.validation else None)
+                saved = save()
     except stopping.Stopped:
         if step > saved:
             log.info("Saving step %d.", step)
@@ -119,10 +157,17 @@ def _steps(
     if done >= config.train.steps:
         return
     with loader.groups(examples, size, config.data.threads, done, share) as groups:
-        for step, group in enumerate(groups, done):
-            own = loader.collate(group, examples.shots, pictures=layout.picture_multiple)
-            state, logs = update(state, layout.assemble(own), key, step)
+        collate = functools.partial(
+            loader.collate, shots=examples.shots, pictures=layout.picture_multiple
+        )
+        batches = (layout.assemble(collate(group)) for group in groups)
+        batch = next(batches)
+        for step in range(done, config.train.steps):
+            state, logs = update(state, batch, key, step)
             yield step + 1, state, logs
+            # A host that cannot read repeats its batch until all have stopped. Nothing is saved.
+            with hosts.between_steps():
+                batch = next(batches, batch)
 
 
 class _Due(NamedTuple):

@@ -71,7 +71,8 @@ class Monitor:
         rate = len(pending) * self._batch_size / (time.monotonic() - self._since)
         self._bar.set_postfix(loss=means["loss"], episodes_per_s=rate, refresh=False)
         if self._book:
-            self._book.append(max(pending), means | {"episodes_per_second": rate})
+            with hosts.between_steps():
+                self._book.append(max(pending), means | {"episodes_per_second": rate})
         self._since = time.monotonic()
 
     def add_scores(self, step: int, scores: dict[str, float]) -> None:

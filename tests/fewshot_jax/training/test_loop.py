@@ -1,73 +1,22 @@
 """The loop on a one-parameter method, whose every step can be worked out."""
 
-import json
 import shutil
 import signal
 import threading
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import optax
 import pytest
 from orbax.checkpoint import v1 as ocp
 
-from fewshot_jax import devices, hosts
-from fewshot_jax.config import base_config, resolve
+from fewshot_jax import hosts
 from fewshot_jax.errors import InputError
-from fewshot_jax.protocols import Example, Variables
+from fewshot_jax.protocols import Variables
 from fewshot_jax.stopping import Stopped
-from fewshot_jax.training import loop
+from fewshot_jax.terminal import plain_errors
 from fewshot_jax.training.monitor import Monitor
-
-
-class Counter:
-    """Each step adds the value of its picture to the weight. A picture of 255 gives NaN."""
-
-    trains_statistics = False
-
-    def init(self, key, backbone):
-        return Variables({"w": jnp.zeros(())}, {})
-
-    def optimizer(self, steps):
-        return optax.sgd(1.0)
-
-    def loss(self, params, state, batch, keys):
-        value = batch.pictures.mean()
-        return jnp.where(value == 255, jnp.nan, -params["w"] * value), (state, {"value": value})
-
-
-class Values:
-    shots = 1
-
-    def __init__(self, values):
-        self.values = values
-
-    def __len__(self):
-        return len(self.values)
-
-    def __getitem__(self, index):
-        pictures = np.full((2, 1, 1, 3), self.values[index], np.uint8)
-        return Example(pictures, np.zeros((2, 1, 1), bool), None)
-
-
-def train(workdir, values, validate=None, checkpoint="last", **settings):
-    config = base_config("counter")
-    config.train.update({"steps": len(values), "eval_every": 0, **settings})
-    config.eval.checkpoint = checkpoint
-    config = resolve(config)
-    layout = devices.training_layout(Counter(), config.train, devices.make_mesh())
-    variables, step = loop.train(Counter(), {}, Values(values), validate, layout, config, workdir)
-    return float(variables.params["w"]), step
-
-
-def logged(workdir, name):
-    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return {line["step"]: line[name] for line in lines if name in line}
-
-
-def saved(workdir):
-    return sorted(int(path.name) for path in (workdir / "checkpoints").glob("[0-9]*"))
+from tests import untouched
+from tests.counter import Counter, logged, saved, train
 
 
 def test_logs_are_means_and_are_fetched_only_at_log_steps(tmp_path, monkeypatch):
@@ -107,6 +56,29 @@ def test_the_best_checkpoint_is_kept_and_can_be_chosen_later(tmp_path):
     assert train(tmp_path, [1] * 11, validate, "best", eval_every=2) == (4, 4)
 
 
+@pytest.mark.parametrize("changed", [{"eval": {"shots": 5}}, {"data": "other pictures"}], ids=str)
+def test_another_validation_ranks_afresh_and_deletes_no_best_checkpoint(tmp_path, changed):
+    def near(weight, offset):
+        return lambda variables: {"score": offset - abs(float(variables.params["w"]) - weight)}
+
+    train(tmp_path, [1] * 2, near(1, 0), eval_every=1)
+    # Its scores are all higher, and yet it too finds step 1 the best.
+    assert train(tmp_path, [1] * 3, near(1, 50), "best", eval_every=1, **changed) == (1, 1)
+    assert train(tmp_path, [1] * 4, near(4, 9), "best", eval_every=1, eval={"seed": 1}) == (4, 4)
+    assert saved(tmp_path) == [1, 3, 4]
+    assert train(tmp_path, [1] * 4, near(1, 0), "best", eval_every=1) == (1, 1)
+
+
+def test_statistics_that_are_not_finite_are_not_saved(tmp_path, monkeypatch):
+    def init(self, key, backbone):
+        return Variables({"w": jnp.zeros(())}, {"variance": jnp.float32(jnp.inf)})
+
+    monkeypatch.setattr(Counter, "init", init)
+    with pytest.raises(InputError, match="step 1, where the model's statistics"):
+        train(tmp_path, [1])
+    assert not saved(tmp_path)
+
+
 DAMAGES = {
     "emptied": lambda path: path.write_bytes(b""),
     "halved": lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]),
@@ -114,8 +86,13 @@ DAMAGES = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(damage, id=name, marks=pytest.mark.verify if i else pytest.mark.slow)
+        for i, (name, damage) in enumerate(DAMAGES.items())
+    ],
+)
 def test_damage_to_any_file_of_the_newest_checkpoint_loses_no_more_than_it(
     tmp_path, damage, caplog
 ):
@@ -153,9 +130,11 @@ def test_without_any_whole_checkpoint_nothing_is_moved_or_trained_over(tmp_path)
     train(tmp_path, [1, 2], checkpoint_every=1)
     for path in (tmp_path / "checkpoints").rglob("d/*"):
         path.write_bytes(b"")
-    with pytest.raises(InputError, match="No checkpoint can be read"):
+    before = untouched.settings()
+    with pytest.raises(SystemExit, match="No checkpoint can be read"), plain_errors():
         train(tmp_path, [1, 2, 3])
     assert saved(tmp_path) == [1, 2]
+    assert untouched.settings() == before
 
 
 @pytest.fixture(params=[signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
