@@ -36,31 +36,61 @@ def weights_for(module, x):
     return tiny.random_like(jax.eval_shape(module.init, jax.random.key(0), x))
 
 
-def assert_same(tuned, plain, *inputs, tolerance=2e-5):
-    """Compares the results, and each input's gradient under a random cotangent."""
-    cotangent = tiny.random_like(jax.eval_shape(plain, *inputs), seed=1)
+def derived(function, *inputs, **options):
+    """Returns the result, and each input's gradient under a random cotangent."""
 
-    def both(function):
+    def both(*inputs):
         y, vjp = jax.vjp(function, *inputs)
-        return y, *vjp(cotangent)
+        return y, *vjp(tiny.random_like(y, seed=1))
 
     with jax.default_matmul_precision("highest"):
-        ours, expected = (jax.jit(both, static_argnums=0)(f) for f in (tuned, plain))
+        return jax.jit(both, compiler_options=options)(*inputs)
+
+
+def of_the_plain_vcm(function, *inputs):
+    """Unoptimised, XLA rounds two copies of an activation apart, and the gradient of their maximum
+    misses its input. The tuned VCM is held to bear that."""
+    options = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
+    return derived(function, *inputs, **options)
+
+
+def assert_same(ours, expected, tolerance=2e-5):
     for a, b in zip(ours, expected, strict=True):
         assert tiny.distance(a, b) < tolerance
 
 
-@pytest.mark.parametrize(
-    ("shape", "stages"),
-    [
-        ((4, 6, 8, 4), ((4, 2, 2, 2), (6, 1, 2, 3))),
-        ((6, 2, 3, 9), ((2, 1, 3, 1), (4, 1, 1, 2), (2, 2, 1, 2))),
-    ],
-)
-def test_the_vcm_on_a_volume(small_chunks, shape, stages):
-    plain = vcm.VCM(tuple(vcm.Stage(*stage) for stage in stages))
-    (x,) = normal((2, *shape, 3))
-    assert_same(plain.clone(tuned=True).apply, plain.apply, weights_for(plain, x), x)
+@pytest.fixture(scope="module")
+def two_stages():
+    """Returns a tuned VCM, its inputs, and what the plain one makes of them."""
+    plain, (x,) = (
+        vcm.VCM((vcm.Stage(4, 2, 2, 2), vcm.Stage(6, 1, 2, 3))),
+        normal((2, 4, 6, 8, 4, 3)),
+    )
+    inputs = weights_for(plain, x), x
+    return plain.clone(tuned=True), inputs, of_the_plain_vcm(plain.apply, *inputs)
+
+
+def test_the_vcm_on_a_volume_stays_float32_where_float64_is_enabled(small_chunks, two_stages):
+    tuned, inputs, expected = two_stages
+    with jax.enable_x64():
+        ours = derived(tuned.apply, *inputs)
+    assert {x.dtype for x in jax.tree.leaves(ours)} == {np.dtype("float32")}
+    assert_same(ours, expected)
+
+
+def test_bfloat16_volumes_give_float32_gradients_near_the_exact_ones(small_chunks, two_stages):
+    tuned, (variables, x), expected = two_stages
+    ours = derived(lambda v: tuned.apply(v, jnp.bfloat16(x)).astype("f4"), variables)
+    assert_same(ours, expected[:2], tolerance=0.1)  # As for the whole model.
+
+
+def test_the_vcm_with_odd_strides_and_a_late_one_over_the_query(small_chunks):
+    plain = vcm.VCM((vcm.Stage(2, 1, 3, 1), vcm.Stage(4, 1, 1, 2), vcm.Stage(2, 2, 1, 2)))
+    (x,) = normal((2, 6, 2, 3, 9, 3))
+    inputs = weights_for(plain, x), x
+    assert_same(
+        derived(plain.clone(tuned=True).apply, *inputs), of_the_plain_vcm(plain.apply, *inputs)
+    )
 
 
 def test_the_vcm_on_masked_features_whose_maxima_tie(small_chunks):
@@ -69,16 +99,23 @@ def test_the_vcm_on_masked_features_whose_maxima_tie(small_chunks):
     s[0, 3:], s[1, :, :5], s[1, 6:] = 0, 0, 0
     x = Correlation([q, -q], [s, s])
     tuned, variables = plain.clone(tuned=True), weights_for(plain, formed(x))
-    assert_same(lambda v: tuned.apply(v, x), lambda v: plain.apply(v, x), variables)
+    assert_same(
+        derived(lambda v: tuned.apply(v, x), variables),
+        of_the_plain_vcm(lambda v: plain.apply(v, x), variables),
+    )
 
 
 def test_a_backbone_that_trains_gets_its_gradient_through_the_stream():
     q, s = normal((2, 4, 2, 5), (2, 4, 6, 5))
     x = Correlation([q], [s])
-    assert_same(lambda x: streaming.stream(x, 2, 2), lambda x: pool_each(formed(x), 2, 2), x)
+    assert_same(
+        derived(lambda x: streaming.stream(x, 2, 2), x),
+        derived(lambda x: pool_each(formed(x), 2, 2), x),
+    )
 
 
 stream = jax.jit(streaming.stream, static_argnums=(1, 2))
+pooled = jax.jit(lambda x: pool_each(formed(x), 2, 2))
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -90,7 +127,7 @@ def test_skipping_tiles_loses_no_position_of_any_mask(positions):
     for position in positions:
         mask[position] = 1
     x = Correlation([q, -q], [s * mask, s * mask])
-    for ours, expected in zip(stream(x, 2, 2), pool_each(formed(x), 2, 2), strict=True):
+    for ours, expected in zip(stream(x, 2, 2), pooled(x), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-6)
 
 
@@ -100,14 +137,13 @@ def test_a_tile_that_is_not_finite_is_not_skipped():
     assert np.isnan(stream(Correlation([q], [s]), 1, 1)[0][..., 9, 9, 0]).all()
 
 
-@pytest.mark.parametrize("chunk", [48, 10**6])
-def test_swin_with_the_support_mean_inside_its_last_block(small_chunks, chunk):
+def test_swin_with_the_support_mean_inside_its_last_block(small_chunks):
     plain, (x,) = swin.Swin(2, 2, 2), normal((2, 4, 6, 4, 4, 8))
-    assert_same(
-        lambda v, x: plain.clone(chunk=chunk).apply(v, x, method="pooled"),
-        lambda v, x: plain.apply(v, x).mean((3, 4), keepdims=True),
-        *(weights_for(plain, x), x),
-    )
+    inputs = weights_for(plain, x), x
+    expected = derived(lambda v, x: plain.apply(v, x).mean((3, 4), keepdims=True), *inputs)
+    for chunk in (48, 10**6):
+        tuned = functools.partial(plain.clone(chunk=chunk).apply, method="pooled")
+        assert_same(derived(tuned, *inputs), expected)
 
 
 def test_the_norms_variance_survives_a_large_mean():
@@ -150,20 +186,6 @@ def test_the_tuned_vcm_refuses_strides_that_do_not_divide_a_later_grid():
         module.apply({}, np.zeros((1, 2, 2, 4, 6, 1), "f4"))
 
 
-def test_bfloat16_volumes_give_float32_gradients_near_the_exact_ones(small_chunks):
-    plain, (x,) = (
-        vcm.VCM((vcm.Stage(4, 2, 2, 2), vcm.Stage(4, 1, 2, 2))),
-        normal((2, 4, 4, 8, 8, 3)),
-    )
-    tuned = plain.clone(tuned=True)
-    assert_same(
-        lambda v: tuned.apply(v, jnp.bfloat16(x)).astype("f4"),
-        lambda v: plain.apply(v, x),
-        weights_for(plain, x),
-        tolerance=0.1,  # As for the whole model.
-    )
-
-
 def test_the_plain_model_takes_forward_mode_derivatives():
     model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model.clone(chunk=4)
     features = {name: normal((1, 4, 4, 3)) for name in ("conv2", "conv3")}
@@ -176,11 +198,3 @@ def test_the_plain_model_takes_forward_mode_derivatives():
     assert lower(model.plain()).out_info.shape == (1, 8, 8, 2)
     with pytest.raises(TypeError, match="custom_vjp"):
         lower(model)
-
-
-def test_gradients_stay_float32_where_float64_is_enabled(small_chunks):
-    plain = vcm.VCM((vcm.Stage(4, 2, 2, 2), vcm.Stage(4, 1, 2, 2)))
-    (x,) = normal((2, 4, 4, 8, 8, 3))
-    variables = weights_for(plain, x)
-    with jax.enable_x64():
-        assert_same(plain.clone(tuned=True).apply, plain.apply, variables, x)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import einops
 import jax
+import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fewshot_jax.protocols import Tree
@@ -25,18 +26,34 @@ def tuned_vcm(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[i
     for i, (channels, query, support, groups) in enumerate(stages):
         conv = Conv4d(Plane(hq, wq, query), Plane(hs, ws, support), dim)
         weights = _weights(params[f"conv{i}"], x.dtype)
-        if norm is None or query > 1:
+        if norm is None:
             y = _convolve(conv, *map(_flat, _pool_each(x, query, support)), weights)
+        elif query > 1:
+            for_query, for_support = (
+                _pool_and_activate(norm, y, (hq, wq, hs, ws), *strides)
+                for strides in ((1, support), (query, 1))
+            )
+            y = _convolve(conv, for_query, for_support, weights)
         else:
             y = _activate_and_convolve(conv, norm, y, weights)
         norm = group_norm(params[f"norm{i}"], y, groups)
         hq, wq, hs, ws, dim = hq // query, wq // query, hs // support, ws // support, channels
-        x = norm.activate(y).reshape(-1, hq, wq, hs, ws, dim)  # Compiled only where it is read.
-    return formed(x)
+    return formed(x) if norm is None else norm.activate(y).reshape(-1, hq, wq, hs, ws, dim)
 
 
 def _pool_each(x: Volume | Correlation, *strides: int) -> tuple[Volume, Volume]:
     return stream(x, *strides) if isinstance(x, Correlation) else pool_each(x, *strides)
+
+
+def _pool_and_activate(norm: Norm, x: Flat, grid: Sequence[int], query: int, support: int) -> Flat:
+    """Equals pooling the activations, since each channel's rises or falls with its input.
+
+    A maximum's gradient looks for its equal among the inputs. XLA would compute the activations
+    again for that, and may round them otherwise, whereas a change of sign is exact.
+    """
+    sign = jnp.where(norm.scale < 0, -1, 1).astype(x.dtype)
+    volume = (sign * x).reshape(len(x), *grid, -1)
+    return norm.activate(sign * _flat(max_pool(volume, query, support)))
 
 
 def _flat(x: Volume) -> Flat:
@@ -73,9 +90,8 @@ _convolve.defvjp(lambda conv, *inputs: (_convolve(conv, *inputs), inputs), _conv
 
 def _read(plane: Plane, norm: Norm, x: Flat) -> tuple[Flat, Flat]:
     """`pool_each` of the activations, for a query stride of 1."""
-    y = norm.activate(x)
-    volume = einops.rearrange(y, "b q (hs ws) d -> b 1 q hs ws d", hs=plane.height)
-    return _flat(max_pool(volume, support=plane.stride)), y
+    grid = (1, x.shape[1], plane.height, plane.width)
+    return _pool_and_activate(norm, x, grid, 1, plane.stride), norm.activate(x)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
