@@ -57,8 +57,9 @@ def wrapped_regions(
     shape: tuple[int, ...], window: int, shift: int
 ) -> Int[np.ndarray, "windows tokens"]:
     """Labels each token by the axes on which the roll carried it round to the far side."""
-    wrapped = [index >= side - shift for index, side in zip(np.indices(shape), shape, strict=True)]
-    labels = sum(flag << axis for axis, flag in enumerate(wrapped))
+    indices = np.indices(shape, sparse=True)
+    wrapped = [index >= side - shift for index, side in zip(indices, shape, strict=True)]
+    labels = sum(flag.astype(np.int8) << axis for axis, flag in enumerate(wrapped))
     return partition(np.asarray(labels, np.int8)[None, ..., None], window)[0, ..., 0]
 
 
