@@ -18,6 +18,9 @@ from taft_jax.deeplab import Decoder
 from taft_jax.model import Features, TAFTDeepLab
 from taft_jax.transform import TAFT
 
+# What a config that was saved before a key existed stands for. Never change a value here.
+ADDED_KEYS: dict[str, object] = {}
+
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerSettings:

@@ -10,6 +10,19 @@ from fewshot_jax.errors import require
 from vat_jax.ablations import AGGREGATORS, DECODERS, EMBEDDINGS
 from vat_jax.vcm import CONVOLUTIONS
 
+# What a config that was saved before a key existed stands for. Never change a value here.
+ADDED_KEYS = {
+    "model.aggregator": "swin",
+    "model.embedding": "vcm",
+    "model.guidance": True,
+    "model.residual": True,
+    "model.decoder.kind": "affinity",
+    "model.priors.features": "",
+    "model.priors.width": 32,
+    "model.priors.depth": 3,
+    "model.priors.sharpness": (20.0, 10.0, 15.0, 6.0),
+}
+
 
 def default_config() -> ConfigDict:
     model = {

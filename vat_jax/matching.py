@@ -25,6 +25,7 @@ from vat_jax.model import VAT
 
 TASK = "matching"
 _NEED_A_MASK = ("foreground_weight", "background", "priors", "edges")  # Of the `model` keys.
+ADDED_KEYS = {k: v for k, v in segmentation.ADDED_KEYS.items() if "priors" not in k}
 
 
 def default_config() -> ConfigDict:

@@ -19,6 +19,7 @@ from fewshot_jax.layers import cross_entropy
 from fewshot_jax.protocols import Batch, Logs, Tree, Variables
 from vat_jax import edges, memory, priors
 from vat_jax.ablations import AGGREGATORS, DECODERS, EMBEDDINGS
+from vat_jax.config import ADDED_KEYS as ADDED_KEYS
 from vat_jax.config import check
 from vat_jax.config import default_config as default_config  # Fills older saved configs.
 from vat_jax.decoder import DecoderStage
