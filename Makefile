@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
-# The quick tests mostly compile, on one core each. Use JOBS=0 on a GPU.
+# The tests mostly compile, on one core each. Use JOBS=0 on a GPU.
 JOBS ?= 2
 
 .PHONY: install torch libtpu demo test slow golden verify benchmark lint
@@ -27,10 +27,10 @@ test: install
 	$(BIN)/pytest -n $(JOBS) --dist loadfile -m "not slow and not golden and not verify"
 
 slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n $(JOBS) --dist loadfile -m slow
 
 golden: install
-	$(BIN)/pytest -m golden -rP
+	$(BIN)/pytest -n $(JOBS) --dist loadfile -m golden -rP
 
 verify: install
 	$(BIN)/pytest -m verify

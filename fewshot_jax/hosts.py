@@ -37,7 +37,7 @@ def share(total: int) -> slice:
 
 def joined() -> contextlib.AbstractContextManager[None]:
     """Starts JAX's distributed runtime. Within it, the hosts all succeed or all fail."""
-    return _cluster().joined()  # type: ignore[no-any-return]
+    return _cluster().joined()
 
 
 def gather(value: T) -> list[T]:
