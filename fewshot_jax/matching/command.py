@@ -6,19 +6,20 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from fewshot_jax import devices, files, limits, methods, model_folder, stopping
 from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation.pictures import Picture
-from fewshot_jax.matching import drawing
+from fewshot_jax.matching import drawing, frames
 from fewshot_jax.matching.flow import Flow, flow_at
+from fewshot_jax.matching.frames import Points
 from fewshot_jax.matching.task import predict_flow
 from fewshot_jax.matching.views import squash_picture
+from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.keypoints import read_keypoints
-from fewshot_jax.reading.pictures import picture_orientation, read_picture
+from fewshot_jax.reading.pictures import read_picture
 from fewshot_jax.results import OVERWRITE_HELP, Results, json_bytes
 from fewshot_jax.terminal import Parser, local_or_bucket, local_path
 
@@ -32,14 +33,10 @@ def main(arguments: Sequence[str]) -> None:
     out = options.out
     results = Results(out, "match", options.overwrite)
     first, second = read_picture(options.first), read_picture(options.second)
-    for path in (options.first, options.second):
-        if picture_orientation(path) != 1:  # Pillow and MATLAB, for two, leave it as it is stored.
-            _LOG.warning(
-                "%s has an EXIF orientation. Its coordinates are those of the upright picture, "
-                "not of its stored pixels.",
-                path,
-            )
-    names, points = read_keypoints(options.keypoints, first.shape[1], first.shape[0])
+    frames.check_known(options.first, options.keypoints, options.drawn_on)
+    start = frames.frame(options.first, first.shape, options.drawn_on)
+    end = frames.frame(options.second, second.shape, options.drawn_on)
+    names, points = read_keypoints(options.keypoints, *start.size.tolist())
     for path in (options.first, options.second, options.keypoints):
         require(
             not any((out / name).exists() and path.samefile(out / name) for name in _OUTPUTS),
@@ -52,27 +49,30 @@ def main(arguments: Sequence[str]) -> None:
     with stopping.at_once(), results:
         results.claim(_OUTPUTS)
         flow = _flow(folder, config, source=second, target=first)
-        results.store("matches", _contents(flow, first, second, names, points), {})
+        shares = start.shares(points)
+        moved = shares + flow_at(flow, shares, 1)
+        made = [
+            _listed(names, points, end.points(moved)),
+            *_drawn(first, shares, second, moved, flow),
+        ]
+        results.store("matches", dict(zip(_OUTPUTS, made, strict=True)), {})
         results.tidy()
     _LOG.info("Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out)
 
 
-def _contents(
-    flow: Flow,
-    first: Picture,
-    second: Picture,
-    names: Sequence[str],
-    points: Float[np.ndarray, "points 2"],
-) -> dict[str, bytes]:
-    shares = points / first.shape[1::-1]  # Of the sides, so each picture may have its own.
-    moved = (shares + flow_at(flow, shares, 1)) * second.shape[1::-1]
+def _listed(names: Sequence[str], points: Points, moved: Points) -> bytes:
     matches = [
         {"name": name, "from": start.tolist(), "to": end.round(2).tolist()}
         for name, start, end in zip(names, points, moved, strict=True)
     ]
-    listed = json_bytes("matches", FORMAT_VERSION, {"matches": matches})
-    drawn = drawing.lines(first, points, second, moved), drawing.warp(second, flow, first.shape)
-    return dict(zip(_OUTPUTS, [listed, *map(encode_png, drawn)], strict=True))
+    return json_bytes("matches", FORMAT_VERSION, {"matches": matches})
+
+
+def _drawn(
+    first: Picture, shares: Points, second: Picture, moved: Points, flow: Flow
+) -> list[bytes]:
+    lines = drawing.lines(first, shares * first.shape[1::-1], second, moved * second.shape[1::-1])
+    return [encode_png(lines), encode_png(drawing.warp(second, flow, first.shape))]
 
 
 def _flow(folder: files.Location, config: ConfigDict, source: Picture, target: Picture) -> Flow:
@@ -106,5 +106,11 @@ def _parser() -> Parser:
         help="a matching model's folder or workdir",
     )
     add("--out", required=True, metavar="DIR", help="a folder for the results")
+    parser.add_argument(
+        "--drawn-on",
+        choices=DRAWN_ON,
+        default="auto",
+        help="whether coordinates follow the pictures' EXIF orientation (default: auto)",
+    )
     parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     return parser

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from fewshot_jax import Segmenter, cli, limits, methods, model_folder, tensors
 from fewshot_jax.config import resolve
@@ -48,10 +49,10 @@ def match(*arguments):
     cli.main(["match", *given, *arguments])
 
 
-def test_points_arrive_in_the_second_pictures_own_pixels(capsys):
+def test_points_arrive_in_the_second_pictures_own_pixels():
     folders.store_sideways(Path("from.png"))
     folders.store_sideways(Path("to.png"))
-    match("from.png", "to.png")
+    match("from.png", "to.png", "--drawn-on=upright")
     assert json.loads(Path("out/matches.json").read_text())["matches"] == [
         {"name": "eye", "from": [20.5, 10], "to": [70, 60]},
         {"name": "ear", "from": [40, 30], "to": [70, 60]},
@@ -62,7 +63,6 @@ def test_points_arrive_in_the_second_pictures_own_pixels(capsys):
     drawn = np.asarray(Image.open("out/matches.png"))
     assert drawn.shape == (512, 768 + 256, 3)
     assert drawn[128, 262].tolist() == [255, 25, 25]  # The first point's colour.
-    assert "from.png has an EXIF orientation" in capsys.readouterr().err
 
 
 def test_the_picture_with_the_keypoints_is_the_models_target():
@@ -106,6 +106,31 @@ def still(monkeypatch):
     calls = []
     monkeypatch.setattr(command, "_flow", lambda *_, **__: calls.append(1) or np.zeros((4, 4, 2)))
     return calls
+
+
+def test_points_of_an_unknown_tool_on_a_turned_picture_are_refused(still):
+    folders.store_sideways(Path("from.png"))
+    with pytest.raises(SystemExit, match=r"points\.csv is ambiguous.*--drawn-on"):
+        match("from.png", "to.png")
+    Path("labelme.json").write_text(json.dumps({"shapes": [{"points": [[30, 10]]}]}))
+    match("from.png", "to.png", "--keypoints=labelme.json")
+    assert json.loads(Path("out/matches.json").read_text())["matches"][0]["to"] == [40, 40]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_stored_coordinates_follow_their_pixel(orientation, still):
+    image, exif = Image.new("L", (60, 40)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    image.putpixel((50, 7), 255)
+    image.save("stored.png", exif=exif)
+    shown = ImageOps.exif_transpose(Image.open("stored.png"))
+    shown.save("shown.png")
+    places = {"stored.png": [50.5, 7.5], "shown.png": np.add(shown.getbbox()[:2], 0.5).tolist()}
+    for first, second in itertools.permutations(places):
+        Path("points.json").write_text(json.dumps([places[first]]))
+        match(first, second, "--keypoints=points.json", "--drawn-on=stored")
+        [found] = json.loads(Path("out/matches.json").read_text())["matches"]
+        assert (found["from"], found["to"]) == (places[first], places[second])
 
 
 @pytest.mark.parametrize("earlier", [False, True])
