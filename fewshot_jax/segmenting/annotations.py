@@ -1,7 +1,6 @@
 """Reads one support's mask, and says by which id, colour or name it knows each class."""
 
-import logging
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +8,12 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from fewshot_jax.reading import labelme, pictures
-from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.masks import Colour, Key, Mask, read_mask
 from fewshot_jax.reading.squashing import resize_mask
 
 Source = Path | Image.Image | np.ndarray
 
 BLUR = 16  # How far compression or a soft brush moves a flat colour's channels.
-
-_LOG = logging.getLogger(__name__)
 
 
 class Annotation(NamedTuple):
@@ -30,35 +26,23 @@ def is_labelme(source: Source) -> bool:
     return isinstance(source, Path) and source.suffix.lower() == ".json"
 
 
-def read(source: Source, picture: pictures.Source, shape: tuple[int, int], kind: str) -> Annotation:
+def read(
+    source: Source, picture: pictures.Source, shape: tuple[int, int], kind: str, drawn_on: str
+) -> Annotation:
     orientation = pictures.picture_orientation(picture)
     if isinstance(source, Path) and is_labelme(source):
-        return Annotation(_labelme(source, picture, shape, orientation, kind), {})
-    labels = read_mask(source, shape, kind, orientation=orientation)
+        masks = labelme.read_for(source, picture, shape, orientation, drawn_on).masks
+        if kind == "binary" and masks:
+            masks = {1: np.logical_or.reduce([*masks.values()])}
+        return Annotation(masks, {})
+    labels = read_mask(source, shape, kind, orientation=orientation, drawn_on=drawn_on)
     palette, lossy = _storage(source)
     if kind != "auto" or labels.kind != "binary" or not labels.masks:
         return Annotation(labels.masks, palette if labels.kind == "ids" else {}, lossy)
     # Alone, one paint is just an object. Beside other supports it tells their classes apart.
     mask = labels.masks[1]
-    return Annotation({labels.paint or _tint(source, mask) or 1: mask}, {}, labels.paint is None)
-
-
-def _labelme(
-    path: Path, picture: pictures.Source, shape: tuple[int, int], orientation: int, kind: str
-) -> dict[Key, Mask]:
-    drawn = labelme.read(path)
-    meant = PureWindowsPath(drawn.picture_path)  # It splits at either separator.
-    # People rename a picture and its JSON together, which leaves imagePath behind.
-    if isinstance(picture, Path) and meant.stem and picture.stem not in (meant.stem, path.stem):
-        _LOG.warning("%s was drawn on %r. Check that it belongs to %s.", path, meant.name, picture)
-    codes = np.zeros(drawn.shape, np.int32)
-    for code, mask in enumerate(drawn.labels.masks.values(), 1):
-        codes[mask] = code
-    codes = fit(codes, shape, str(path), orientation)
-    masks: dict[Key, Mask] = {name: codes == i for i, name in enumerate(drawn.labels.masks, 1)}
-    if kind == "binary":
-        masks = {1: codes > 0}
-    return {key: mask for key, mask in masks.items() if mask.any()}
+    key = labels.paint or _tint(source, mask) or _tint(source, mask, orientation) or 1
+    return Annotation({key: mask}, {}, labels.paint is None)
 
 
 def _storage(source: Source) -> tuple[dict[int, Colour], bool]:
@@ -70,10 +54,12 @@ def _storage(source: Source) -> tuple[dict[int, Colour], bool]:
         return dict(enumerate(map(tuple, entries))), image.format in ("JPEG", "MPO")
 
 
-def _tint(source: Source, mask: Mask) -> Colour | None:
+def _tint(source: Source, mask: Mask, orientation: int = 1) -> Colour | None:
     """Returns the flat colour of soft or transparent paint. Greys and cut-outs have none."""
-    pixels = _colours(source)
-    if pixels is None or not (painted := pixels[resize_mask(mask, *pixels.shape[:2])]).size:
+    if (pixels := _colours(source)) is None:
+        return None
+    pixels = pictures.upright(pixels, orientation)
+    if not (painted := pixels[resize_mask(mask, *pixels.shape[:2])]).size:
         return None
     middle = np.median(painted, axis=0)
     flat = (np.abs(painted - middle).max(-1) <= BLUR).mean() > 0.8

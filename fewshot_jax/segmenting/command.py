@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fewshot_jax import devices, methods, model_folder, stopping
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.files import Location
+from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import Key
 from fewshot_jax.results import OVERWRITE_HELP, Results, content_digest
 from fewshot_jax.segmenting import outputs, queries, supports
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     config = model_folder.read_card(model).config
     methods.check_task(config, "segmentation", model)
     read = supports.read(
-        options.support, config.image_size, options.mask_kind, names, "--mask-kind"
+        options.support, config.image_size, names, options.mask_kind, options.drawn_on, flags=True
     )
     outputs.check(read.legend)
     for (id_, name), shown in zip(read.legend.classes[1:], read.shown, strict=True):
@@ -119,6 +120,12 @@ def _parser() -> Parser:
         choices=supports.MASK_KINDS,
         default="auto",
         help="what all the masks are; binary joins every class (default: auto)",
+    )
+    add(
+        "--drawn-on",
+        choices=DRAWN_ON,
+        default="auto",
+        help="what masks of pictures with an EXIF orientation were drawn on (default: auto)",
     )
     add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
     add("--coco", action="store_true", help="also writes DIR/coco.json")

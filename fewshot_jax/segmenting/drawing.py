@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 from jaxtyping import UInt, UInt8
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
+from fewshot_jax.reading.masks import WRITER
 from fewshot_jax.segmenting.classes import Legend
 
 Picture = UInt8[np.ndarray, "h w 3"]
@@ -60,7 +61,9 @@ def preview(
 
 def encode(image: Image.Image, file_format: str) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, file_format, quality=90)
+    signature = PngImagePlugin.PngInfo()
+    signature.add_text("Software", WRITER)  # A mask that is read again is then known to be upright.
+    image.save(buffer, file_format, quality=90, pnginfo=signature)
     return buffer.getvalue()
 
 

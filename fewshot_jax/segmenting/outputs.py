@@ -11,6 +11,7 @@ from pycocotools import mask as rle
 
 from fewshot_jax import files
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.masks import WRITER
 from fewshot_jax.results import Content, json_bytes
 from fewshot_jax.segmenting import drawing
 from fewshot_jax.segmenting.classes import Legend
@@ -20,7 +21,7 @@ FORMAT_VERSION = 1
 PREDICTIONS, COCO = "predictions.json", "coco.json"
 SUBFOLDERS = ("overlays", "probabilities")
 _LARGEST_ID = 65534  # A PNG has 16 bits, and their last value is read as void.
-_COCO_INFO = {"info": {"description": "Predicted by fewshot segment"}}
+_DESCRIPTION = "Predicted by fewshot segment"
 
 Entry = dict[str, Any]  # All that the JSON files say of one query.
 
@@ -84,7 +85,7 @@ def coco(legend: Legend, entries: Sequence[Entry]) -> bytes:
     numbered = [(n, e) for n, e in enumerate(entries, 1) if "annotations" in e]
     found = [{"image_id": n} | annotation for n, e in numbered for annotation in e["annotations"]]
     document = {
-        **_COCO_INFO,
+        "info": {"description": _DESCRIPTION, "contributor": WRITER},
         "images": [{"id": n, "file_name": e["query"]} | e["size"] for n, e in numbered],
         "annotations": [{"id": n} | annotation for n, annotation in enumerate(found, 1)],
         "categories": _categories(legend)[1:],
@@ -99,7 +100,7 @@ def listed_in(out: Path) -> list[str]:
         stems = [query["labels"].removesuffix(".png") for query in queries]
     except (InputError, OSError, LookupError, TypeError, AttributeError):
         return []  # It is another program's.
-    start = json.dumps(_COCO_INFO).encode()[:-1]
+    start = json.dumps({"info": {"description": _DESCRIPTION}}).rstrip("}").encode()
     has_coco = (out / COCO).is_file() and (out / COCO).read_bytes().startswith(start)
     return [name for stem in stems for name in names(stem, True)] + [COCO] * has_coco
 

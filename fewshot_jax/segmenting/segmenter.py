@@ -52,6 +52,7 @@ class Segmenter:
         *,
         names: Mapping[Any, str] | None = None,
         mask_kind: str = "auto",
+        drawn_on: str = "auto",
     ) -> SegmentationTask:
         """Encodes the supports, once.
 
@@ -60,6 +61,8 @@ class Segmenter:
                 a labelme file, hold several classes, or be empty.
             names: Class names, by id or by (red, green, blue).
             mask_kind: What all the masks are: `binary`, `ids` or `colours`. `auto` tells from each.
+            drawn_on: `upright` or `stored`, for masks whose picture has an EXIF orientation, where
+                nothing else tells whether their tool applied it.
         """
-        read = reading.read(supports, self._model.size, mask_kind, names or {}, "mask_kind")
+        read = reading.read(supports, self._model.size, names or {}, mask_kind, drawn_on)
         return SegmentationTask(self._model, read)

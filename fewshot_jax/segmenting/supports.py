@@ -13,6 +13,7 @@ from PIL import Image
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.files import user_path
 from fewshot_jax.reading import labelme, paints, pictures
+from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import KINDS, Colour, Key, Mask
 from fewshot_jax.reading.squashing import squash_mask, squash_picture
 from fewshot_jax.segmenting import annotations, classes
@@ -20,6 +21,7 @@ from fewshot_jax.segmenting.annotations import Annotation, Source
 
 MASK_KINDS = ("auto", *KINDS)
 
+_FLAGS = {"mask_kind": "--mask-kind", "drawn_on": "--drawn-on"}
 _SMALL = 1e-3  # Of a picture: about one cell of a 32 × 32 grid of features.
 _SWAPPED = "Check that the picture and the mask are not swapped."
 _LOG = logging.getLogger(__name__)
@@ -54,14 +56,24 @@ def as_source(value: Any) -> Source:
     return np.asarray(value)
 
 
-def read(pairs: Any, size: int, kind: str, names: Any, kind_option: str) -> Supports:
-    """`kind_option` is what messages call the setting that `kind` came from."""
-    require(kind in MASK_KINDS, f"{kind_option} is {kind!r}. Choose from {', '.join(MASK_KINDS)}.")
+def read(
+    pairs: Any, size: int, names: Any, kind: str, drawn_on: str, *, flags: bool = False
+) -> Supports:
+    """With `flags`, messages name the command's options, and not the keywords in Python."""
     try:
+        for key, value, choices in (
+            ("mask_kind", kind, MASK_KINDS),
+            ("drawn_on", drawn_on, DRAWN_ON),
+        ):
+            require(value in choices, f"data.{key} is {value!r}. Choose from {', '.join(choices)}.")
         checked = classes.check_names(names)
-        return _gather([_one(n, pair, size, kind) for n, pair in _numbered(pairs)], kind, checked)
+        found = [_one(n, pair, size, kind, drawn_on) for n, pair in _numbered(pairs)]
+        return _gather(found, kind, checked)
     except InputError as error:
-        raise InputError(str(error).replace("data.mask_kind", kind_option)) from None
+        message = str(error)  # The readers name the keys of a training config.
+        for key, flag in _FLAGS.items():
+            message = message.replace(f"data.{key}", flag if flags else key)
+        raise InputError(message) from None
 
 
 def _numbered(pairs: Any) -> Iterable[tuple[int, Sequence[Any]]]:
@@ -72,11 +84,11 @@ def _numbered(pairs: Any) -> Iterable[tuple[int, Sequence[Any]]]:
         yield number, pair
 
 
-def _one(number: int, pair: Sequence[Any], size: int, kind: str) -> _Support:
+def _one(number: int, pair: Sequence[Any], size: int, kind: str, drawn_on: str) -> _Support:
     """Only one support at a time is held at its own size."""
     try:
         image, mask = map(as_source, pair)
-        picture, annotation = _decode(image, mask, kind)
+        picture, annotation = _decode(image, mask, kind, drawn_on)
     except InputError as error:
         raise InputError(f"Support {number}: {error}") from None
     name = pictures.describe(mask, f"mask of support {number}")
@@ -84,11 +96,12 @@ def _one(number: int, pair: Sequence[Any], size: int, kind: str) -> _Support:
     return _Support(squash_picture(picture, size), annotation._replace(masks=masks), name)
 
 
-def _decode(image: Source, mask: Source, kind: str) -> tuple[np.ndarray, Annotation]:
+def _decode(image: Source, mask: Source, kind: str, drawn_on: str) -> tuple[np.ndarray, Annotation]:
     stored = _embedded(image, mask) if annotations.is_labelme(image) else image
     picture = pictures.read_picture(stored)
+    shape = len(picture), picture.shape[1]
     try:
-        return picture, annotations.read(mask, stored, (len(picture), picture.shape[1]), kind)
+        return picture, annotations.read(mask, stored, shape, kind, drawn_on)
     except InputError as error:
         if "swapped" in str(error) or np.unique(paints.pack(picture)).size > 16:
             raise

@@ -9,6 +9,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from fewshot_jax import Segmenter, cli
+from fewshot_jax.errors import InputError
 from fewshot_jax.reading.masks import read_mask
 from fewshot_jax.segmenting import queries
 from fewshot_jax.segmenting.model import Model
@@ -84,6 +85,19 @@ def test_labels_read_back_as_the_same_ids(id_, mode):
     assert Image.open("out/a.png").mode == mode
     masks = read_mask(Path("out/a.png"), (20, 32)).masks
     assert {key: mask.sum() for key, mask in masks.items()} == {id_: 160, 2: 160}
+
+
+def test_a_mask_that_fits_a_turned_picture_either_way_needs_a_word_but_a_result_does_not():
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    Image.open(SUPPORT[1]).save(SUPPORT[1], exif=exif)
+    with pytest.raises(SystemExit, match="Set --drawn-on to upright"):
+        segment(*SUPPORT, "--out=out", "photos")
+    with pytest.raises(InputError, match="Set drawn_on to upright"):
+        Segmenter.load().condition([SUPPORT[1:]])
+    segment(*SUPPORT, "--out=out", SUPPORT[1], "--drawn-on=stored")
+    segment("--support", SUPPORT[1], "out/cat.png", "--out=again", "photos/a.png")
+    np.testing.assert_array_equal(labels("again/a.png"), bands(8, 0, 15, 0, shape=(20, 32)))
 
 
 def test_bad_queries_are_reported_and_the_rest_written(capsys):

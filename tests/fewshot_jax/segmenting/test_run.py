@@ -78,6 +78,9 @@ def as_released():
     shutil.rmtree("out/.fewshot")
     document = {key: value for key, value in listed().items() if key != "remaining"}
     Path("out/predictions.json").write_text(json.dumps(document, indent=2) + "\n")
+    coco = json.loads(Path("out/coco.json").read_text())
+    del coco["info"]["contributor"]
+    Path("out/coco.json").write_text(json.dumps(coco))
 
 
 def test_hand_drawn_masks_are_replaced_only_on_request():

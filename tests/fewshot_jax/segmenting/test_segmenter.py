@@ -1,7 +1,13 @@
 import io
+import logging
+import os
+import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -116,6 +122,44 @@ def test_paths_images_and_arrays_are_read_alike(tmp_path):
         np.testing.assert_array_equal(task.predict(query).labels, bands(0, 1, 0, 0))
     with pytest.raises(InputError, match="path, a PIL image or an array, not list"):
         task.predict([path, path])
+
+
+def process_state():
+    loggers = [logging.getLogger(name) for name in ("", "fewshot_jax", "asyncio", "PIL")]
+    return (
+        [*warnings.filters, warnings.showwarning, sys.unraisablehook, threading.excepthook],
+        [(log.level, log.propagate, log.disabled, [*log.handlers]) for log in loggers],
+        [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        (dict(jax.config.values), dict(os.environ), np.geterr(), Image.MAX_IMAGE_PIXELS),
+    )
+
+
+def test_threads_get_their_own_answers_and_leave_the_process_as_it_was(tmp_path, monkeypatch):
+    paths = [tmp_path / f"{number}.png" for number in range(2)]
+    for path, picture in zip(paths, (RED_OBJECT[0], QUERY), strict=True):
+        Image.fromarray(picture).save(path)
+    task = segmenter().condition([RED_OBJECT])
+    expected = [task.predict(path).labels for path in paths]
+    # The first thread to open its file is also the first to finish, which undoes a nested patch.
+    first_in, second_in, first_out = (threading.Event() for _ in range(3))
+    real_open = Image.open
+
+    def overlapping(*arguments, **options):
+        mine, awaited = (second_in, first_out) if first_in.is_set() else (first_in, second_in)
+        mine.set()
+        awaited.wait(5)
+        return real_open(*arguments, **options)
+
+    monkeypatch.setattr(Image, "open", overlapping)
+    before = process_state()
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(task.predict, paths[0])
+        first.add_done_callback(lambda _: first_out.set())
+        first_in.wait(5)
+        second = pool.submit(task.predict, paths[1])
+    segmenter().condition([(paths[0], RED_OBJECT[1])])
+    assert process_state() == before
+    np.testing.assert_array_equal([first.result().labels, second.result().labels], expected)
 
 
 def test_memory_is_moderate_for_many_classes_and_flat_over_queries():

@@ -14,8 +14,8 @@ BLACK, WHITE = (0, 0, 0), (255, 255, 255)
 PHOTO = np.random.default_rng(0).integers(0, 256, (SIZE, SIZE, 3), np.uint8)
 
 
-def read_pairs(*pairs, kind="auto", names=None, size=SIZE):
-    return supports.read(pairs, size, kind, names or {}, "mask_kind")
+def read_pairs(*pairs, kind="auto", names=None, size=SIZE, drawn_on="auto"):
+    return supports.read(pairs, size, names or {}, kind, drawn_on)
 
 
 def read(*masks, **options):
@@ -64,6 +64,15 @@ def test_soft_compressed_and_transparent_paint_keeps_its_colour():
     result = read(soft, jpeg, layer, bands(BLACK, (222, 22, 22)))
     assert [result.legend.colour(i) for i in (1, 2, 3)] == [BLUE, GREEN, (222, 22, 22)]
     assert result.shown.tolist() == [[0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 1]]
+
+
+def test_transparent_paint_on_stored_pixels_keeps_its_colour(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    Image.fromarray(PHOTO).save(picture := tmp_path / "a.png", exif=exif)
+    result = read_pairs((picture, bands((0, 0, 0, 0), (*BLUE, 200))), drawn_on="stored")
+    assert result.legend.colour(1) == BLUE
+    np.testing.assert_array_equal(result.masks[0, 0], bands(1, 0))
 
 
 def test_cut_outs_of_any_colour_are_one_class():
@@ -118,8 +127,8 @@ def test_a_labelme_file_is_checked_against_its_picture(tmp_path, caplog):
     read_pairs((picture, labelme(tmp_path / "b.json", "cat", imagePath="C:\\photos\\a.jpg")))
     read_pairs((picture, labelme(tmp_path / "a.json", "cat", imagePath="renamed.png")))
     assert not caplog.records
-    read_pairs((picture, labelme(tmp_path / "b.json", "cat", imagePath="b.png")))
-    assert "b.json was drawn on 'b.png'" in caplog.text
+    with pytest.raises(InputError, match=r"drawn on 'b\.png', which is another picture"):
+        read_pairs((picture, labelme(tmp_path / "b.json", "cat", imagePath="b.png")))
     with pytest.raises(InputError, match="another shape"):
         read_pairs((PHOTO[:16], tmp_path / "b.json"))
 
