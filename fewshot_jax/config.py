@@ -29,13 +29,14 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
     },
 }
 PATH_KEYS = ("data.root", "data.splits", "data.prepared", "eval.episode_file")
-# Keys that leave the weights alone. `shots` acts through `train.shots`; what a path leads to is
-# compared by its digest.
+# Keys that leave the weights alone. `shots` acts through `train.shots`; what a path leads to, and
+# what `data.drawn_on` makes of it, is compared by its digest.
 _FREE_KEYS = (
     *PATH_KEYS,
     "shots",
     "backbone.weights",
     "backbone.by_reference",
+    "data.drawn_on",
     "data.threads",
     "train.steps",
     "train.epochs",
@@ -85,6 +86,7 @@ def base_config(
                 # Of your own data.
                 "layout": "auto",
                 "mask_kind": "auto",
+                "drawn_on": "auto",  # Where EXIF turns a picture, and its mask fits either way.
                 "split": "auto",
                 "test_classes": placeholder(str),  # Those of `fold`.
             },
@@ -183,6 +185,7 @@ def _check(config: ConfigDict) -> None:
     check_choice(config, "dtype", ("float32", "bfloat16"))
     check_choice(config, "precision", ("default", "high", "highest"))
     check_choice(config, "data.mask_kind", ("auto", "binary", "ids", "colours"))
+    check_choice(config, "data.drawn_on", ("auto", "upright", "stored"))
     check_choice(config, "data.split", ("auto", "classes", "pictures"))
     check_choice(config, "train.sampler", ("lines", "classes"))
     check_choice(config, "eval.sampler", ("released", "balanced"))

@@ -8,7 +8,7 @@ import jax
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones
+from fewshot_jax import backbones, limits
 from fewshot_jax.config import architecture, base_config, check_choice, flatten, tuples
 from fewshot_jax.errors import listing, require
 from fewshot_jax.files import Location
@@ -19,6 +19,7 @@ _DECISIVE = ("backbone.name", "image_size", "dtype", "precision")
 
 
 def build(config: ConfigDict) -> Method:
+    limits.check_sizes(config)  # So that no run trains a model that would not load.
     check_choice(config, "method", sorted(_entries().names))
     return _entries()[config.method].load()(config)
 

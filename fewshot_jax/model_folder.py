@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones, files, methods, tensors
+from fewshot_jax import backbones, files, limits, methods, tensors
 from fewshot_jax.backbones import hub
 from fewshot_jax.backbones.features import IMAGENET_MEAN, IMAGENET_STD
 from fewshot_jax.backbones.hub import Reference
@@ -106,6 +106,7 @@ def read_card(folder: Location) -> ModelCard:
     saved = files.read_json(folder / "config.json", "model", FORMAT_VERSION)
     try:
         config = methods.saved_config(saved["config"], folder / "config.json")
+        limits.check_sizes(config, folder / "config.json")
         backbone = Reference(**saved["backbone"]) if saved.get("backbone") else None
         pictures = frozenset(saved.get("training_pictures", UNKNOWN).split())
         classes = saved["training_classes"]

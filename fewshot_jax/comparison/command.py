@@ -1,11 +1,9 @@
 """`fewshot compare`: lays runs side by side."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from fewshot_jax import files
 from fewshot_jax.comparison import formats, runs, tables
-from fewshot_jax.errors import require
+from fewshot_jax.results import OVERWRITE_HELP, Results
 from fewshot_jax.terminal import Parser, local_or_bucket, local_path
 
 
@@ -24,26 +22,27 @@ def main(arguments: Sequence[str]) -> None:
         metavar="DIR",
         help="also writes Markdown, CSV and a per-class plot",
     )
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     options = parser.parse_intermixed_args(arguments)
-    out = options.out
-    require(not (out and out.is_file()), f"{out} is a file. Pass a folder as --out.")
 
     comparison = tables.build(runs.gather(runs.read_all(options.workdirs)))
     formats.show(comparison)
-    if out:
-        _write(out, comparison)
+    if options.out:
+        with Results(options.out, "compare", options.overwrite) as results:
+            _write(results, comparison)
 
 
-def _write(folder: Path, comparison: Sequence[tables.Table]) -> None:
-    """No workdir has files of these names, so `folder` may be one of the inputs."""
+def _write(results: Results, comparison: Sequence[tables.Table]) -> None:
+    """No workdir has files of these names, so `--out` may be one of the inputs."""
     from fewshot_jax.comparison import plot  # Matplotlib is slow to import.
 
-    contents: dict[str, str | bytes] = {
-        "comparison.md": formats.markdown(comparison),
+    contents = {
+        "comparison.md": formats.markdown(comparison).encode(),
         "comparison.csv": formats.scores_csv(comparison),
         "per_class.csv": formats.per_class_csv(comparison),
         "per_class.png": plot.per_class_png(comparison),
     }
-    for name, content in contents.items():
-        files.write(folder / name, content)
-    print(f"Wrote {', '.join(contents)} in {folder}")
+    results.claim(contents)
+    results.store("comparison", contents, {})
+    results.tidy()
+    print(f"Wrote {', '.join(contents)} in {results.out}")

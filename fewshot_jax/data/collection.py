@@ -16,7 +16,7 @@ from fewshot_jax.data.records import Record, Source, encode_as
 from fewshot_jax.errors import require
 from fewshot_jax.reading.pictures import Undecodable, picture_orientation, read_picture
 
-_READERS_VERSION = 2  # Raise it when the same files would give other records.
+_READERS_VERSION = 3  # Raise it when the same files would give other records.
 _DESCRIBING = (".txt", ".csv", ".yaml", ".yml")
 
 
@@ -36,7 +36,7 @@ class Root(NamedTuple):
 def scan(path: Path, layout: str, mask_kind: str, prefix: str) -> Root:
     tree = Tree(path)
     layout = layouts.choose(tree, layout)
-    found = layouts.LAYOUTS[layout].scan(tree, mask_kind)
+    found = layouts.scan(tree, layout, mask_kind)
     stems = collections.Counter(stem(item.picture) for item in found.items)
     items: dict[str, Item] = {}
     for item in found.items:
@@ -62,7 +62,7 @@ def told_apart(roots: Sequence[Root]) -> list[Root]:
     ]
 
 
-def source(roots: Sequence[Root], mask_kind: str) -> Source:
+def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Source:
     """Its notes hold the classes' `names` by number, and the files that reading `skipped`."""
     items = {root.prefix + id_: (root, item) for root in roots for id_, item in root.items.items()}
     numbers: dict[str, int] = {}  # Some layouts list no classes, so these grow as masks are read.
@@ -80,7 +80,7 @@ def source(roots: Sequence[Root], mask_kind: str) -> Source:
         try:
             encoded, frame = _picture(root.tree, item)
             reading = item.annotation
-            masks, void = item.draw(frame)
+            masks, void = item.draw(frame._replace(drawn_on=drawn_on))
         except Skip as skip:
             reason, name = str(skip), item.picture
         except Undecodable:
@@ -92,7 +92,8 @@ def source(roots: Sequence[Root], mask_kind: str) -> Source:
         skipped.setdefault(reason, []).append(root.label(name))
         return None
 
-    stamp = f"{_READERS_VERSION} {mask_kind} {[(r.layout, _fingerprint(r)) for r in roots]}"
+    found = [(root.layout, _fingerprint(root)) for root in roots]
+    stamp = f"{_READERS_VERSION} {mask_kind} {drawn_on} {found}"
     return Source("custom", list(items), read, stamp, notes={"names": names, "skipped": skipped})
 
 

@@ -18,7 +18,6 @@ from PIL import Image
 from tqdm import tqdm
 
 from fewshot_jax import files
-from fewshot_jax.data.fingerprints import fingerprint as fingerprint
 from fewshot_jax.errors import InputError, listing, require
 
 Mask = Bool[np.ndarray, "h w"]

@@ -11,7 +11,7 @@ from fewshot_jax.matching.pck import LENGTHS
 _OF_SEGMENTATION = (
     *("fold", "shots", "train.shots", "train.queries", "train.sampler", "train.absent"),
     *(f"data.{key}" for key in ("geometric", "scale_range", "zoom", "drop_test_classes")),
-    *(f"data.{key}" for key in ("layout", "mask_kind", "split")),
+    *(f"data.{key}" for key in ("layout", "mask_kind", "drawn_on", "split")),
     *(f"eval.{key}" for key in ("protocol", "shots", "episode_file", "sampler", "queries")),
     *(f"eval.{key}" for key in ("scales", "ignore_void", "vote")),
 )

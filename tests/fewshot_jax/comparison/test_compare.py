@@ -313,11 +313,24 @@ def test_a_damaged_workdir_is_named_and_nothing_is_written(make, tmp_path, damag
     assert not (tmp_path / "out").exists()
 
 
+def test_an_edited_file_is_replaced_only_on_request(make, tmp_path):
+    arguments, edited = [str(make("a")), "--out", "out"], tmp_path / "out/comparison.md"
+    command.main(arguments)
+    written = edited.read_text()
+    edited.write_text("My own words.")
+    with pytest.raises(InputError, match="would be lost"):
+        command.main(arguments)
+    assert edited.read_text() == "My own words."
+    command.main([*arguments, "--overwrite"])
+    assert edited.read_text() == written
+
+
 def test_out_cannot_be_a_file(make):
     with pytest.raises(InputError, match="is a file"):
         command.main([str(make("a")), "--out", "a/report.json"])
 
 
+@pytest.mark.slow
 def test_it_imports_neither_a_method_nor_the_data_stack():
     code = "import sys, fewshot_jax.comparison.command; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
