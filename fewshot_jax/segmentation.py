@@ -49,7 +49,8 @@ class Classes:
 
     @property
     def former(self) -> "Classes | None":
-        return None
+        lists = self.split.former
+        return Classes(self.split._replace(lists=lists, former=None)) if lists else None
 
     @property
     def held_out(self) -> tuple[str, Any]:
@@ -65,7 +66,8 @@ class Classes:
         return examples.for_testing(config, self.split)
 
     def task(self, config: ConfigDict) -> Segmentation:
-        return task(config, self.split.lists.names)
+        lists = self.split.lists
+        return dataclasses.replace(task(config, lists.names), originals=lists.originals)
 
     def protocol(self, config: ConfigDict, card: ModelCard, episodes: int) -> dict[str, Any]:
         return protocol.describe(config, self.split, card, episodes)

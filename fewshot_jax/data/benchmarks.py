@@ -5,28 +5,27 @@ import dataclasses
 from ml_collections import ConfigDict
 
 from fewshot_jax.config import check_choice
-from fewshot_jax.data import coco, custom, fss, pascal, scenes, splits
+from fewshot_jax.data import coco, copies, custom, fss, pascal, scenes
 from fewshot_jax.data.records import DamagedFiles
 from fewshot_jax.data.splits import Split, SplitName
 
-BENCHMARKS = {"pascal": pascal, "coco": coco, "fss": fss, "scenes": scenes, "custom": custom}
+BENCHMARKS = {"pascal": pascal, "coco": coco, "fss": fss, "scenes": scenes}
 
 
 def open_split(config: ConfigDict, name: SplitName) -> Split:
     """Returns a split's lists and records, and prepares the records if they are new."""
-    check_choice(config, "data.name", BENCHMARKS)
-    return _filtered(config, name, BENCHMARKS[config.data.name].open_split(config, name))
+    return open_splits(config, name)[0]
 
 
 def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
     """Opens several splits, and names the damaged files of them all in one summary."""
+    check_choice(config, "data.name", [*BENCHMARKS, "custom"])
     if config.data.name == "custom":  # Its splits share their records and their summary.
-        found = custom.open_splits(config, *names)
-        return [_filtered(config, *pair) for pair in zip(names, found, strict=True)]
+        return custom.open_splits(config, *names)
     opened, summaries = [], []
     for name in names:
         try:
-            opened.append(open_split(config, name))
+            opened.append(_open_benchmark(config, name))
         except DamagedFiles as error:
             summaries.append(str(error))
     if summaries:
@@ -34,14 +33,12 @@ def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
     return opened
 
 
-def _filtered(config: ConfigDict, name: SplitName, split: Split) -> Split:
-    return _only_own_classes(split) if name == "train" and config.data.drop_test_classes else split
-
-
-def _only_own_classes(split: Split) -> Split:
-    """Drops pictures that show a held-out class, which training would learn as background."""
-    own = split.lists.names.keys()
-    lines = [line for line in split.lists.lines if own >= {*split.records.classes[line.id]}]
-    return split._replace(
-        lists=dataclasses.replace(split.lists, lines=lines, pools=splits.pools(lines))
-    )
+def _open_benchmark(config: ConfigDict, name: SplitName) -> Split:
+    split: Split = BENCHMARKS[config.data.name].open_split(config, name)
+    lists, shown = split.lists, split.records.classes
+    if not lists.published:  # Published episodes stay as they are, with any duplicates.
+        lists = dataclasses.replace(lists, originals=copies.originals(split.records, {}))
+    if name == "train" and config.data.drop_test_classes:
+        # Training would learn a held-out class as background.
+        lists = lists.keeping(x for x in lists.lines if lists.names.keys() >= {*shown[x.id]})
+    return split._replace(lists=lists)

@@ -1,5 +1,6 @@
 """A user's own data: any mix of the known layouts, split by class or by picture."""
 
+import dataclasses
 import logging
 import os
 import re
@@ -9,20 +10,16 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from fewshot_jax.config import check_choice
-from fewshot_jax.data import collection, division, layouts, splits
+from fewshot_jax.data import collection, copies, division, layouts, splits
 from fewshot_jax.data.collection import Root
 from fewshot_jax.data.division import MIN_PICTURES, Scene
 from fewshot_jax.data.records import Records
-from fewshot_jax.data.splits import Line, Lists, Split, SplitName
+from fewshot_jax.data.splits import Lists, Split, SplitName
 from fewshot_jax.errors import listing, require
 from fewshot_jax.files import user_path
 
 _FEW_CLASSES = 3  # With no more than these, none can be spared for testing.
 _MOST_NAMED = 100  # COCO's test2017 alone has 40,670 pictures without masks.
-
-
-def open_split(config: ConfigDict, split: SplitName) -> Split:
-    return open_splits(config, split)[0]
 
 
 def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
@@ -44,31 +41,37 @@ def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
         skipped = listing(_skipped([root], {}))
         require(root.items, f"{root.tree.root} has no picture with a mask:{skipped}")
     records = splits.prepare(config, collection.source(roots, data.mask_kind))
-    everything = splits.lists_from_masks(records, _number_by_name(records))
-    usable = _only(everything, [c for c, p in everything.pools.items() if len(p) >= MIN_PICTURES])
-    summary = _summary(roots, records, everything)
-    require(usable.names, f"{summary}\nNo class has {MIN_PICTURES} pictures. Check data.root.")
-    # Or data.drop_test_classes would take the skipped classes for held-out ones.
-    records.classes = {i: [c for c in cs if c in usable.names] for i, cs in records.classes.items()}
+    items = {root.prefix + id_: item for root in roots for id_, item in root.items.items()}
+    originals = copies.originals(records, {id_: x.picture.name for id_, x in items.items()})
+    found = splits.lists_from_masks(records, _number_by_name(records))
+    everything = dataclasses.replace(found, originals=originals)
+    usable, summary = _usable(everything), _summary(roots, records, everything)
+    require(
+        usable.names,
+        f"{summary}\nNo class has {MIN_PICTURES} different pictures. Check data.root.",
+    )
 
-    few = len(usable.names) <= _FEW_CLASSES and not data.test_classes
-    if data.split == "pictures" or (data.split == "auto" and few):
-        train, test = _by_picture(usable, roots, config.fold)
-        sizes = [len({line.id for line in side.lines}) for side in (train, test)]
-        how = f"by picture: {sizes[0]} to train on, {sizes[1]} to test on"
-        how += _short(train, "training") + _short(test, "testing")
+    tested = _test_classes(usable, config)
+    if tested:
+        train, test = _by_class(usable, roots, tested, share=not data.drop_test_classes)
     else:
-        held = division.held_out_classes(usable.names, config.fold, data.test_classes)
-        train, test = _only(usable, usable.names.keys() - held), _only(usable, held)
-        how = f"by class, testing on {', '.join(test.names.values())}"
-    logging.getLogger(__name__).info("%s\nSplit %s", summary, how)
+        train, test = _by_picture(usable, roots, config.fold)
+    logging.getLogger(__name__).info("%s\n%s", summary, _describe(train, test, bool(tested)))
     require(
         train.names or "train" not in names,
         "Every class is held out for testing. Set data.split=pictures, or name fewer in "
         "data.test_classes.",
     )
-    masks = ", ".join(f"{root.tree.name} ({root.layout})" for root in roots)
-    return [Split(train if name == "train" else test, records, masks) for name in names]
+    former = _former(_usable(found), roots, config)
+    split = Split(
+        train,
+        records,
+        masks=", ".join(f"{root.tree.name} ({root.layout})" for root in roots),
+        roots={root.prefix + id_: i for i, root in enumerate(roots) for id_ in root.items},
+        training={line.id for line in train.lines},
+        former=None if former.lines == train.lines else former,
+    )
+    return [split if n == "train" else split._replace(lists=test, former=None) for n in names]
 
 
 def _paths(text: str | None) -> list[Path]:
@@ -101,37 +104,86 @@ def _natural(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
-def _lists(names: Mapping[int, str], lines: list[Line]) -> Lists:
-    return Lists(names, lines, splits.pools(lines))
-
-
 def _only(lists: Lists, classes: Collection[int]) -> Lists:
     names = {c: name for c, name in lists.names.items() if c in classes}
-    return _lists(names, [line for line in lists.lines if line.class_id in names])
+    kept = lists.keeping(line for line in lists.lines if line.class_id in names)
+    return dataclasses.replace(kept, names=names)
+
+
+def _usable(lists: Lists) -> Lists:
+    return _only(lists, {c for c in lists.names if lists.size(c) >= MIN_PICTURES})
+
+
+def _test_classes(lists: Lists, config: ConfigDict) -> set[int]:
+    """Returns none where the split is by picture."""
+    data = config.data
+    few = len(lists.names) <= _FEW_CLASSES and not data.test_classes
+    if data.split == "pictures" or (data.split == "auto" and few):
+        return set()
+    return division.held_out_classes(lists.names, config.fold, data.test_classes)
+
+
+def _by_class(
+    lists: Lists, roots: Sequence[Root], tested: set[int], share: bool
+) -> tuple[Lists, Lists]:
+    scenes = _Scenes(lists, roots)
+    train, test = scenes.apart(division.scenes_of_test_classes(scenes.classes, tested, share))
+    return _only(train, lists.names.keys() - tested), _only(test, tested)
 
 
 def _by_picture(lists: Lists, roots: Sequence[Root], fold: int) -> tuple[Lists, Lists]:
-    scenes: dict[str, Scene] = {}
-    fixed: dict[Scene, bool] = {}
-    for i, root in enumerate(roots):
-        divided = {item.part for item in root.items.values()} >= {"train", "test"}
-        for id_, item in root.items.items():
-            # Roboflow names a picture's augmented copies NAME.rf.HASH.
-            scene = scenes[root.prefix + id_] = (i, id_ if divided else id_.partition(".rf.")[0])
-            if divided:
-                fixed[scene] = item.part == "test"
-    classes: dict[Scene, set[int]] = {}
-    for id_, class_id in lists.lines:
-        classes.setdefault(scenes[id_], set()).add(class_id)
-    held = division.held_out_scenes(classes, fixed, fold)
-    return (
-        _lists(lists.names, [line for line in lists.lines if scenes[line.id] not in held]),
-        _lists(lists.names, [line for line in lists.lines if scenes[line.id] in held]),
-    )
+    scenes = _Scenes(lists, roots)
+    return scenes.apart(division.held_out_scenes(scenes.classes, scenes.fixed, fold))
+
+
+def _former(lists: Lists, roots: Sequence[Root], config: ConfigDict) -> Lists:
+    """Returns what a version 1 run trains on, given `lists` that know of no copies."""
+    if not (tested := _test_classes(lists, config)):
+        return _by_picture(lists, roots, config.fold)[0]
+    if config.data.drop_test_classes:
+        return _by_class(lists, roots, tested, share=False)[0]
+    return _only(lists, lists.names.keys() - tested)
+
+
+class _Scenes:
+    """A scene is a picture with its copies, and goes to one side whole."""
+
+    def __init__(self, lists: Lists, roots: Sequence[Root]) -> None:
+        named: dict[str, Scene] = {}
+        tested: dict[str, bool] = {}
+        for i, root in enumerate(roots):
+            divided = {item.part for item in root.items.values()} >= {"train", "test"}
+            for id_, item in root.items.items():
+                # Roboflow's hashes change with each export, and must not move a picture.
+                named[root.prefix + id_] = (i, id_ if divided else id_.partition(".rf.")[0])
+                if divided:
+                    tested[root.prefix + id_] = item.part == "test"
+        self._lists = lists
+        self._scenes = {id_: named[lists.original(id_)] for id_ in named}
+        self.classes: dict[Scene, set[int]] = {}
+        for id_, class_id in lists.lines:
+            self.classes.setdefault(self._scenes[id_], set()).add(class_id)
+        # A tool that put copies on both sides has not said where their scene belongs.
+        sides = {(self._scenes[id_], side) for id_, side in tested.items()}
+        self.fixed = {scene: side for scene, side in sides if (scene, not side) not in sides}
+
+    def apart(self, held: set[Scene]) -> tuple[Lists, Lists]:
+        lists = self._lists
+        return (
+            lists.keeping(line for line in lists.lines if self._scenes[line.id] not in held),
+            lists.keeping(line for line in lists.lines if self._scenes[line.id] in held),
+        )
+
+
+def _describe(train: Lists, test: Lists, by_class: bool) -> str:
+    how = f"class, testing on {', '.join(test.names.values())}" if by_class else "picture"
+    sizes = [len({line.id for line in side.lines}) for side in (train, test)]
+    short = _short(train, "training") + _short(test, "testing")
+    return f"Split by {how}: {sizes[0]} pictures to train on, {sizes[1]} to test on{short}"
 
 
 def _counts(lists: Lists, enough: bool) -> list[str]:
-    counts = {name: len(lists.pools.get(c, ())) for c, name in lists.names.items()}
+    counts = {name: lists.size(c) for c, name in lists.names.items()}
     return [f"{name} ({n})" for name, n in counts.items() if (n >= MIN_PICTURES) == enough]
 
 
@@ -149,7 +201,9 @@ def _summary(roots: Sequence[Root], records: Records, lists: Lists) -> str:
     classes = _counts(lists, enough=True)
     later = records.notes["skipped"] | {"classes with too few pictures": _counts(lists, False)}
     listed = f"Classes, with their pictures ({len(classes)}): {', '.join(classes)}"
-    return "\n".join([*found, *[listed] * bool(classes), *_skipped(roots, later)])
+    copied = f"Copies of another picture, which count as one with it: {len(lists.originals)}"
+    lines = [*[copied] * bool(lists.originals), *[listed] * bool(classes)]
+    return "\n".join([*found, *lines, *_skipped(roots, later)])
 
 
 def _skipped(roots: Sequence[Root], later: Mapping[str, list[str]]) -> list[str]:

@@ -53,26 +53,60 @@ def held_out_scenes(
     left without an episode on one side borrows from the other.
     """
     rank = {scene: (_uniform(scene[1]) - fold / FOLDS) % 1 for scene in classes}
-    held = {scene: fixed.get(scene, rank[scene] < 1 / FOLDS) for scene in classes}
-    counts = collections.Counter((c, held[scene]) for scene in classes for c in classes[scene])
+    sides = _Sides(classes, {s for s in classes if fixed.get(s, rank[s] < 1 / FOLDS)})
     free = sorted((scene for scene in classes if scene not in fixed), key=rank.__getitem__)
-    sizes = collections.Counter(c for shown in classes.values() for c in shown)
+    least = dict.fromkeys(sides.sizes, MIN_PICTURES)
+    for class_id in sides.sizes:
+        sides.borrow(class_id, True, free, least, least)
+        sides.borrow(class_id, False, free[::-1], least, least)
+    return sides.held
 
-    def borrow(class_id: int, side: bool, order: Sequence[Scene]) -> None:
+
+def scenes_of_test_classes(
+    classes: Mapping[Scene, Collection[int]], tested: Collection[int], share: bool
+) -> set[Scene]:
+    """Holds out the scenes that show a test class.
+
+    That may be all of them. So with `share`, a training class takes scenes back until it has half
+    of its own, as far as each test class keeps half of its own. An episode's worth comes first.
+    """
+    sides = _Sides(classes, {s for s, shown in classes.items() if any(c in tested for c in shown)})
+    order = sorted(sides.held, key=lambda scene: (-_uniform(scene[1]), scene))
+    half = {c: max(size // 2, MIN_PICTURES) for c, size in sides.sizes.items()}
+    for least in (dict.fromkeys(half, MIN_PICTURES), half) if share else ():
+        kept = {c: least[c] * (c in tested) for c in least}
+        for class_id in (c for c in sides.sizes if c not in tested):
+            sides.borrow(class_id, False, order, least, kept)
+    return sides.held
+
+
+class _Sides:
+    """Scenes on either side of a split, counted by class. True is the held-out side."""
+
+    def __init__(self, classes: Mapping[Scene, Collection[int]], held: set[Scene]) -> None:
+        self._classes, self.held = classes, held
+        self._counts = collections.Counter((c, s in held) for s in classes for c in classes[s])
+        sizes = collections.Counter(c for shown in classes.values() for c in shown)
+        self.sizes = dict(sorted(sizes.items(), key=lambda item: item[::-1]))  # Rarest first.
+
+    def borrow(
+        self,
+        class_id: int,
+        side: bool,
+        order: Sequence[Scene],
+        wanted: Mapping[int, int],
+        kept: Mapping[int, int],
+    ) -> None:
+        """Moves scenes to `side` until the class has its `wanted`, leaving each its `kept`."""
         for scene in order:
-            if counts[class_id, side] >= MIN_PICTURES:
+            if self._counts[class_id, side] >= wanted[class_id]:
                 return
-            shown = classes[scene]
-            spare = all(counts[c, not side] > MIN_PICTURES for c in shown)
-            if class_id in shown and held[scene] != side and spare:
-                held[scene] = side
-                counts.update((c, side) for c in shown)
-                counts.subtract((c, not side) for c in shown)
-
-    for class_id in sorted(sizes, key=lambda c: (sizes[c], c)):
-        borrow(class_id, True, free)
-        borrow(class_id, False, free[::-1])
-    return {scene for scene in classes if held[scene]}
+            shown = self._classes[scene]
+            movable = class_id in shown and (scene in self.held) != side
+            if movable and all(self._counts[c, not side] > kept[c] for c in shown):
+                self.held ^= {scene}
+                self._counts.update((c, side) for c in shown)
+                self._counts.subtract((c, not side) for c in shown)
 
 
 def _uniform(name: str) -> float:

@@ -27,6 +27,7 @@ def read(path: Path, split: Split, shots: int) -> list[Episode]:
                 if int(class_id) in split.lists.names:
                     episodes.append(Episode(int(class_id), tuple(supports[:shots]), (query,)))
                     found = _faults(episodes[-1], split, pools[int(class_id)])
+                    found += _own_supports(query, supports, split)
                     faults += [f"line {number}: {fault}" for fault in found]
             case _:
                 faults.append(f"line {number}: not `query class` and a support")
@@ -41,10 +42,30 @@ def read(path: Path, split: Split, shots: int) -> list[Episode]:
 
 def _faults(episode: Episode, split: Split, pool: set[str]) -> list[str]:
     known, name = split.records.classes, split.lists.names[episode.class_id]
-    unknown = [i for i in episode.queries + episode.supports if i not in known]
+    named = episode.queries + episode.supports
+    unknown = [i for i in named if i not in known]
+    trained = [i for i in named if i in split.training]
     # Classes counted from 1 would otherwise be scored against empty masks.
-    blank = [i for i in episode.supports if i in known and i not in pool]
-    return [f"no test picture {i}" for i in unknown] + [
-        f"support {i} does not show {name}, which is class {episode.class_id} counting from 0"
-        for i in blank
+    blank = [i for i in episode.supports if i not in pool and i not in unknown + trained]
+    return [
+        *(f"no test picture {i}" for i in unknown),
+        *(f"{i} is a training picture" for i in trained),
+        *(
+            f"support {i} does not show {name}, which is class {episode.class_id} counting from 0"
+            for i in blank
+        ),
+    ]
+
+
+def _own_supports(query: str, supports: list[str], split: Split) -> list[str]:
+    """Such a support would give the answer away."""
+
+    def picture(id_: str) -> str:
+        known = id_ in split.records.classes
+        return split.records.picture_digest(split.lists.original(id_)) if known else id_
+
+    return [
+        f"support {i} is {'the query itself' if i == query else f'a copy of the query {query}'}"
+        for i in supports
+        if picture(i) == picture(query)
     ]

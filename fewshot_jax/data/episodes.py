@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ def generator(seed: int, stream: int, index: int) -> np.random.Generator:
 
 def with_enough_pictures(lists: Lists, needed: int) -> Lists:
     """Leaves out, by name, the classes that have fewer pictures than an episode needs."""
-    counts = {c: len({*lists.pools.get(c, ())}) for c in lists.names}
+    counts = {c: lists.size(c) for c in lists.names}
     short = ", ".join(f"{lists.names[c]} ({n})" for c, n in counts.items() if n < needed)
     pools = {c: pool for c, pool in lists.pools.items() if counts[c] >= needed}
     require(
@@ -49,7 +49,7 @@ def with_enough_pictures(lists: Lists, needed: int) -> Lists:
 def _with_other_pictures(lists: Lists, shots: int) -> Lists:
     """The released samplers need only one picture besides the query, which they then repeat."""
     lists = with_enough_pictures(lists, 2)
-    counts = {lists.names[c]: len({*pool}) for c, pool in lists.pools.items()}
+    counts = {lists.names[c]: lists.size(c) for c in lists.pools}
     if short := ", ".join(f"{name} ({n})" for name, n in counts.items() if n <= shots):
         logging.getLogger(__name__).warning(
             "Supports must repeat, with under %d pictures: %s", shots + 1, short
@@ -69,7 +69,7 @@ def by_lines(lists: Lists, shots: int, seed: int) -> Sampler:
         epoch, position = divmod(index, len(lists.lines))
         query, class_id = lists.lines[order(epoch)[position]]
         rng, pool = generator(seed, TRAINING, index), lists.pools[class_id]
-        supports = _others(lambda: pool[rng.integers(len(pool))], query, shots)
+        supports = _others(lists, lambda: pool[rng.integers(len(pool))], query, shots)
         return Episode(class_id, supports, (query,))
 
     return episode
@@ -77,7 +77,7 @@ def by_lines(lists: Lists, shots: int, seed: int) -> Sampler:
 
 def by_classes(lists: Lists, shots: int, queries: int, seed: int) -> Sampler:
     """Draws a class uniformly, and then its pictures without replacement."""
-    pools = list(with_enough_pictures(lists, shots + 1).pools.items())
+    pools = _pools_of_copies(with_enough_pictures(lists, shots + 1))
 
     def episode(index: int) -> Episode:
         rng = generator(seed, TRAINING, index)
@@ -86,19 +86,28 @@ def by_classes(lists: Lists, shots: int, queries: int, seed: int) -> Sampler:
     return episode
 
 
-def with_absences(sampler: Sampler, lists: Lists, share: float, seed: int) -> Sampler:
-    """Replaces this share of the queries by pictures that do not show the episode's class."""
-    pictures = list(dict.fromkeys(line.id for line in lists.lines))
-    pools = {c: {*pool} for c, pool in lists.pools.items()}
+def with_absences(
+    sampler: Sampler, lists: Lists, share: float, seed: int, roots: Mapping[str, int] = {}
+) -> Sampler:
+    """Replaces this share of the queries by pictures that do not show the episode's class.
+
+    They come from the query's own root, since another may know the class by another name.
+    """
+    by_root: dict[int | None, list[str]] = {}
+    for id_ in dict.fromkeys(line.id for line in lists.lines):
+        by_root.setdefault(roots.get(id_), []).append(id_)
+    choices = {root: {*map(lists.original, ids)} for root, ids in by_root.items()}
+    pools = {c: {*map(lists.original, pool)} for c, pool in lists.pools.items()}
 
     def episode(index: int) -> Episode:
         drawn, rng = sampler(index), generator(seed, ABSENCE, index)
         pool = pools[drawn.class_id]
 
         def replace(query: str) -> str:
-            absent = rng.random() < share and len(pool) < len(pictures)
-            while absent and query in pool:
-                query = pictures[rng.integers(len(pictures))]
+            root = roots.get(query)
+            absent = rng.random() < share and not choices[root] <= pool
+            while absent and lists.original(query) in pool:
+                query = by_root[root][rng.integers(len(by_root[root]))]
             return query
 
         return drawn._replace(queries=tuple(map(replace, drawn.queries)))
@@ -108,7 +117,7 @@ def with_absences(sampler: Sampler, lists: Lists, share: float, seed: int) -> Sa
 
 def balanced(lists: Lists, shots: int, queries: int, count: int, seed: int) -> list[Episode]:
     """TAFT's test episodes: the classes in turn, each with random pictures."""
-    pools = list(with_enough_pictures(lists, shots + 1).pools.items())
+    pools = _pools_of_copies(with_enough_pictures(lists, shots + 1))
     return [
         _without_replacement(*pools[i % len(pools)], shots, queries, generator(seed, TESTING, i))
         for i in range(count)
@@ -135,22 +144,31 @@ def released(lists: Lists, shots: int, count: int, seed: int) -> list[Episode]:
             query = draw(lists.pools[class_id])
         else:
             query, class_id = lists.lines[i % len(lists.lines)]
-        supports = _others(functools.partial(draw, lists.pools[class_id]), query, shots)
+        supports = _others(lists, functools.partial(draw, lists.pools[class_id]), query, shots)
         episodes.append(Episode(class_id, supports, (query,)))
     return episodes
 
 
-def _others(draw: Callable[[], str], query: str, count: int) -> tuple[str, ...]:
+def _others(lists: Lists, draw: Callable[[], str], query: str, count: int) -> tuple[str, ...]:
     """Draws until `count` differ from the query. As in the released code, they may repeat."""
     supports: list[str] = []
     while len(supports) < count:
-        if (support := draw()) != query:
+        if lists.original(support := draw()) != lists.original(query):
             supports.append(support)
     return tuple(supports)
 
 
+def _pools_of_copies(lists: Lists) -> list[tuple[int, list[list[str]]]]:
+    """Returns each class with its different pictures, each as the list of its copies."""
+    pools: dict[int, dict[str, list[str]]] = {c: {} for c in lists.pools}
+    for c, pool in lists.pools.items():
+        for id_ in pool:
+            pools[c].setdefault(lists.original(id_), []).append(id_)
+    return [(c, [*pool.values()]) for c, pool in pools.items()]
+
+
 def _without_replacement(
-    class_id: int, pool: list[str], shots: int, queries: int, rng: np.random.Generator
+    class_id: int, pool: list[list[str]], shots: int, queries: int, rng: np.random.Generator
 ) -> Episode:
     """Takes queries and supports from opposite ends of one shuffle.
 
@@ -159,4 +177,6 @@ def _without_replacement(
     """
     order = rng.permutation(len(pool))
     supports, rest = order[::-1][:shots], np.resize(order[:-shots], queries)
-    return Episode(class_id, tuple(pool[i] for i in supports), tuple(pool[i] for i in rest))
+    copy = rng.integers(2**31)
+    chosen = [pool[i][copy % len(pool[i])] for i in (*supports, *rest)]
+    return Episode(class_id, tuple(chosen[:shots]), tuple(chosen[shots:]))

@@ -107,7 +107,9 @@ def for_training(
     else:
         sampler = episodes.by_classes(split.lists, train.shots, train.queries, config.seed)
     if train.absent:
-        sampler = episodes.with_absences(sampler, split.lists, train.absent, config.seed)
+        sampler = episodes.with_absences(
+            sampler, split.lists, train.absent, config.seed, split.roots
+        )
     return SegmentationExamples(
         split.records,
         sampler,

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -42,6 +42,20 @@ class Lists:
     published: bool = False
     test_episodes: int = 1000  # As many as the released code scores.
     class_first: bool = False  # Whether it draws a class and then a query, or walks the lines.
+    # The first picture of which each id is a copy, also where that one is in another split.
+    originals: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def original(self, id_: str) -> str:
+        """Is the same for all copies of one picture."""
+        return self.originals.get(id_, id_)
+
+    def size(self, class_id: int) -> int:
+        """The number of different pictures that show a class."""
+        return len({*map(self.original, self.pools.get(class_id, ()))})
+
+    def keeping(self, lines: Iterable[Line]) -> "Lists":
+        kept = list(lines)
+        return dataclasses.replace(self, lines=kept, pools=pools(kept))
 
     @property
     def epoch(self) -> int:
@@ -53,6 +67,10 @@ class Split(NamedTuple):
     lists: Lists
     records: Records
     masks: str  # Where the masks come from, for the report.
+    # The rest is of one's own data, whose splits share their records.
+    roots: Mapping[str, int] = {}  # The root that each picture comes from.
+    training: Collection[str] = ()  # The pictures that training may use.
+    former: Lists | None = None  # The training lists of a version 1 run, where they differ.
 
 
 def pools(lines: Iterable[Line]) -> dict[int, list[str]]:

@@ -40,7 +40,7 @@ def miou(rows: Sequence[Row]) -> Estimate:
 
 
 def of_ratios(
-    pictures: list[tuple[str, ...]],
+    pictures: Sequence[tuple[str, ...]],
     classes: Int[np.ndarray, " rows"],
     parts: Column,
     wholes: Column,
@@ -60,7 +60,7 @@ def of_ratios(
     # A class with one query shows no spread. Its distance from the other classes stands in.
     counts = np.bincount(group)[group]
     errors = np.where(rest, errors, (ratios[group] - score) / counts)
-    return Estimate(score, pictures, weights[group] / counts, weights[group] * errors)
+    return Estimate(score, [*pictures], weights[group] / counts, weights[group] * errors)
 
 
 def mean(estimates: Sequence[Estimate]) -> Estimate:

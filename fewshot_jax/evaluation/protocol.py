@@ -26,7 +26,10 @@ _ROUNDED = {
 def describe(config: ConfigDict, split: Split, card: ModelCard, episodes: int) -> dict[str, Any]:
     settings, lists, records = config.eval, split.lists, split.records
     data_set = {records.picture_digest(id_) for id_ in records.digests}
-    tested = {id_: [records.picture_digest(id_)] for id_, _ in lists.lines}
+    copies: dict[str, set[str]] = {}
+    for id_ in records.digests:
+        copies.setdefault(lists.original(id_), set()).add(records.picture_digest(id_))
+    tested = {id_: copies[lists.original(id_)] for id_, _ in lists.lines}
     seen = overlap.find(card, [*lists.names.values()], [*tested.values()], data_set)
     overlap.warn(seen.classes)
     computed, unlike = computation(config, card)

@@ -35,6 +35,7 @@ class Segmentation:
     size: str = "input"  # Or "original", or a side in pixels.
     ignore_void: bool = True
     rule: str = "released"
+    originals: Mapping[str, str] = dataclasses.field(default_factory=dict)  # As in `Lists`.
 
     def scores(
         self, method: Method, variables: Variables, batch: Batch
@@ -51,9 +52,11 @@ class Segmentation:
             counts = metrics.count(
                 self._mask(scores, example, i, truth.shape), truth, ~(void & self.ignore_void)
             )
-            rows.append(
-                {"class": episode.class_id, "query": query, "supports": episode.supports, **counts}
-            )
+            row = {"class": episode.class_id, "query": query, "supports": episode.supports}
+            copied = {
+                i: self.originals[i] for i in (query, *episode.supports) if i in self.originals
+            }
+            rows.append(row | counts | ({"originals": copied} if copied else {}))
         return rows
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 
 import numpy as np
 from PIL import Image
@@ -27,7 +28,9 @@ def save(path, array):
 
 
 def picture(path, shape=SHAPE):
-    return save(path, np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8))
+    """Its pixels follow from its name and its folder's, so that pictures are not copies."""
+    rng = np.random.default_rng(list(os.fsencode("/".join(path.parts[-2:]))))
+    return save(path, rng.integers(256, size=(*shape, 3), dtype=np.uint8))
 
 
 def label_image(*classes, void=True):

@@ -54,7 +54,7 @@ def test_folds():
 
 
 def test_the_benchmark_scores_with_only_its_val_part(coco2014):
-    lists, records, masks = opened(coco2014)
+    lists, records, masks, *_ = opened(coco2014)
     assert lists.pools == {0: ["b", "a"], 4: ["b"]}
     assert (lists.published, lists.class_first, lists.epoch) == (True, True, 2)
     assert (lists.names[4], masks) == ("airplane", "annotations/instances_val2014.json")
@@ -78,7 +78,7 @@ def test_an_edited_json_is_noticed(coco2014):
 def test_png_masks_win_and_have_no_void(coco2014):
     for id_ in "ab":
         folders.save(coco2014 / f"annotations/val2014/{id_}.png", folders.label_image(0, 79, 79))
-    _, records, masks = opened(coco2014)
+    _, records, masks, *_ = opened(coco2014)
     assert masks == "annotations/val2014"
     assert [mask.sum() for mask in records.read("a", 79)[1:]] == [32, 0]
 

@@ -52,8 +52,9 @@ def test_every_class_can_be_scored_but_not_held_out_of_training(tmp_path):
 
 def test_a_tools_division_is_followed_if_it_has_both_sides(tmp_path):
     assert len(ids(opened(classes(tmp_path, **{"train/a": 4}))[2])) == 2
-    _, _, test = opened(classes(tmp_path, **{"valid/a": 2, "test/a": 1}))
-    assert ids(test) == {"valid/a/0", "valid/a/1", "test/a/0"}
+    for part, stem in [("valid", "x"), ("valid", "y"), ("test", "z")]:
+        pair(tmp_path / part / "a", stem)
+    assert ids(opened(tmp_path)[2]) == {"valid/a/x", "valid/a/y", "test/a/z"}
 
 
 def test_augmented_copies_stay_on_one_side(tmp_path):
@@ -64,9 +65,10 @@ def test_augmented_copies_stay_on_one_side(tmp_path):
 
 
 def test_a_mix_merges_classes(tmp_path):
-    voc = folders.voc(tmp_path / "voc", {"a": [17, 0], "b": [0]})
-    coco_json(tmp_path / "coco/a.json", {"a.jpg": [0, 1]}, names=["airplane", "couch"])
-    picture(tmp_path / "coco/a.jpg")
+    voc = folders.voc(tmp_path / "voc", {"a": [17, 0], "b": [0], "c": [0]})
+    coco_json(tmp_path / "coco/a.json", {"a.jpg": [1], "b.jpg": [0]}, ["airplane", "couch"])
+    for name in "ab":
+        picture(tmp_path / f"coco/{name}.jpg")
     pets = classes(tmp_path / "pets", sofa=1, ant=2)
     train, _, test = opened(f"{voc}, {tmp_path / 'coco'},{pets}", data__test_classes="couch")
     assert (names(train), names(test)) == (["aeroplane", "ant"], ["sofa"])

@@ -1,6 +1,8 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from fewshot_jax.data.division import held_out_classes, held_out_scenes
+from fewshot_jax.data.division import held_out_classes, held_out_scenes, scenes_of_test_classes
 from fewshot_jax.errors import InputError
 
 NAMES = dict(enumerate(["airplane", "bolt, long", "café", "dog", "eel"]))
@@ -53,3 +55,20 @@ def test_a_small_class_has_an_episode_on_each_side(count):
 def test_a_tools_division_is_never_changed():
     fixed = {scene: scene == (0, "3") for scene in scenes(20)}
     assert held_out_scenes(scenes(20), fixed, 0) == {(0, "3")}
+
+
+def test_test_classes_keep_their_pictures_while_training_has_half_of_its_own():
+    shared = scenes(10, "shared", (0, 1))
+    assert scenes_of_test_classes(shared | scenes(10, "own", (1,)), {0}, True) == shared.keys()
+    assert len(scenes_of_test_classes(shared | scenes(4, "own", (1,)), {0}, True)) == 7
+    assert scenes_of_test_classes(shared, {0}, share=False) == shared.keys()
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(st.lists(st.sets(st.integers(0, 5), min_size=1), max_size=30))
+def test_sharing_never_starves_a_test_class(shown):
+    classes = {(0, str(i)): found for i, found in enumerate(shown)}
+    held = scenes_of_test_classes(classes, {0, 1}, share=True)
+    assert all(classes[scene] & {0, 1} for scene in held)
+    for c in (0, 1):
+        assert sum(c in classes[scene] for scene in held) >= min(2, sum(c in x for x in shown))

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 
 import pytest
 from hypothesis import given, settings
@@ -124,3 +125,24 @@ def test_the_default_count_leaves_no_class_out(sizes, counts):
     walked = episodes.released(data, 1, episodes.covering(data, "released"), 0)
     assert (len(in_turn), len(walked)) == counts
     assert {e.class_id for e in in_turn} == {e.class_id for e in walked} == data.names.keys()
+
+
+@every_sampler
+def test_copies_are_all_used_and_never_meet(make):
+    originals = {f"0-{i}": f"0-{i % 3}" for i in range(3, 9)}
+    data = dataclasses.replace(lists(9), originals=originals)
+    drawn = [e for seed in range(3) for e in map(make(data, 2, seed), range(20))]
+    assert {id_ for e in drawn for id_ in e.queries} == {*data.pools[0]}
+    assert not any(
+        {*map(data.original, e.supports)} & {*map(data.original, e.queries)} for e in drawn
+    )
+
+
+def test_an_absent_query_is_from_the_same_root_and_no_copy_of_a_present_one():
+    data = dataclasses.replace(lists(2, 3, 2), originals={"1-0": "0-0"})
+    roots = {id_: int(c == 2) for id_, c in data.lines}
+    mixed = episodes.with_absences(episodes.by_classes(data, 1, 1, 0), data, 1.0, 0, roots)
+    assert {(e.class_id, *e.queries) for e in map(mixed, range(200))} == {
+        *((0, "1-1"), (0, "1-2"), (1, "0-1")),
+        *((2, "2-0"), (2, "2-1")),  # Its root has nothing else.
+    }

@@ -96,7 +96,7 @@ def test_the_default_root_and_wrong_ones(root, monkeypatch):
 
 def test_published_lists_keep_their_order_and_prefer_the_merged_masks(voc2012):
     folders.voc(voc2012, {"c": (1, 0), "d": (0,)}, masks="SegmentationClassAug")
-    lists, records, masks = own(voc2012, "test")
+    lists, records, masks, *_ = own(voc2012, "test")
     assert (lists.lines, lists.published) == ([("d", 0), ("c", 0)], True)
     assert (masks, records.classes["c"]) == ("SegmentationClassAug", [0, 1])
 
