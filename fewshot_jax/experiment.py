@@ -78,7 +78,7 @@ def train_and_evaluate(
     with _running(config, workdir):
         hosts.on_first(lambda: workdirs.claim(workdir, config, start, train, test))
         variables, step = loop.train(
-            method, start, train_examples, validate, layout, config, workdir
+            method, start, train_examples, validate, layout, config, workdir, val.contents
         )
         card = _card(config, base, train, _chosen(config, val, validates_on_test), step)
         described = test.protocol(config, card, len(test_examples))

@@ -1,4 +1,4 @@
-"""A method of four weights, which makes whole runs cheap. This file is also its config."""
+"""A method that trains four weights, which makes whole runs cheap. This file is also its config."""
 
 import json
 from importlib import metadata
@@ -34,7 +34,7 @@ class Painter:
         self.model, self.rate = config.model, config.optimizer.learning_rate
 
     def init(self, key, backbone):
-        return Variables({"scale": jnp.full(3, 8.0), "reach": jnp.ones(1)}, {})
+        return Variables({"scale": jnp.full(3, 8.0), "reach": jnp.ones(1)}, {"backbone": backbone})
 
     def optimizer(self, steps):
         return optax.sgd(self.rate)

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import pytest
 from PIL import Image
 
-from fewshot_jax import command
+from fewshot_jax import backbones, command
 from fewshot_jax import workdir as workdirs
 from tests import tiny
 from tests.fewshot_jax import painter
@@ -114,6 +115,23 @@ def test_fine_tuning_starts_from_the_model_and_remembers_its_classes(finished, t
     assert report["protocol"]["classes"] == "seen classes"
     assert len(json.loads((tmp_path / "model/config.json").read_text())["training_classes"]) == 24
     assert "it began from other weights" in refusal(tmp_path, *flags)
+
+
+def test_fine_tuning_asks_the_hub_only_for_the_revision_that_the_model_names(tmp_path, monkeypatch):
+    def download(name, file, revision):
+        asked.append(revision)
+        return Path("snapshots/first", file)
+
+    asked, frozen = [], backbones.load("dinov2_tiny", "random", 0)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr(backbones, "_read", lambda *_: frozen)
+    flags = ("--config.backbone.by_reference", "--config.train.steps=1")
+    run(tmp_path / "base", "--config.backbone.weights=someone/vit", *flags)
+    asked.clear()
+    run(tmp_path / "tuned", f"--model={tmp_path / 'base'}", *flags)
+    assert asked == ["first"]
+    card = json.loads((tmp_path / "tuned/model/config.json").read_text())
+    assert card["backbone"]["revision"] == "first"
 
 
 def test_a_model_under_tafts_protocol(workdir):

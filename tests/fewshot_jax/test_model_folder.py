@@ -150,3 +150,22 @@ def test_the_training_pictures_come_back_and_may_be_unknown(built, tmp_path):
     card = model_folder.ModelCard(resolve(tiny.config("lite", tiny.LITE)), [], "last", 1)
     model_folder.save(tmp_path, dataclasses.replace(card, training_pictures={"b", "a"}), built[1])
     assert model_folder.read_card(tmp_path).training_pictures == {"a", "b"}
+
+
+def test_a_changed_default_changes_no_saved_model(monkeypatch):
+    def changed():
+        config = tiny.config("pascal", [])
+        config.model.residual, config.model.aggregator = False, "linear"
+        return config
+
+    before = model_folder.read_card(model_folder.bundled()).config  # It lacks both keys.
+    monkeypatch.setattr("vat_jax.method.default_config", changed)
+    assert model_folder.read_card(model_folder.bundled()).config == before
+
+
+@pytest.mark.parametrize("key", ["window", "image_size"])
+def test_a_key_that_decides_the_model_is_never_guessed(tmp_path, key):
+    text = (model_folder.bundled() / "config.json").read_text()
+    (tmp_path / "config.json").write_text(text.replace(f'"{key}"', '"renamed"'))
+    with pytest.raises(InputError, match=rf"(?s)config.json lacks these keys.*{key}"):
+        model_folder.read_card(tmp_path)

@@ -193,6 +193,22 @@ def test_scoring_a_folders_training_classes_is_named(tmp_path, caplog):
     assert test.protocol(config, ModelCard(config, test.classes, "last", 1), 299)["published"]
 
 
+def test_pairs_are_known_by_their_pictures_and_keypoints(tmp_path):
+    roots = [folders.pf_willow(tmp_path / name) for name in ("first", "copy", "drawn", "marked")]
+    picture = min(roots[2].glob("*/*.png"))
+    with Image.open(picture) as image:
+        image.point(lambda level: 255 - level).save(picture)
+    folders.matlab(roots[3] / "car(G)/a.mat", pts_coord=A.T + 1)
+    config, test = opened("pf_willow", roots[0], "test")
+    others = [opened("pf_willow", root, "test")[1] for root in roots[1:]]
+    assert {part.names_digest for part in others} == {test.names_digest}
+    assert [part.contents == test.contents for part in others] == [True, False, False]
+
+    card = ModelCard(config, ["cat"], "last", 1, None, frozenset({min(test.pictures)}))
+    named = f"the model was trained on 1 of the {len(test.pictures)} test pictures"
+    assert named in test.protocol(config, card, 900)["deviations"]
+
+
 def test_the_real_pair_lists(samples):
     folder = samples / "pair-lists"
     config = tiny.config("pf_pascal", [], data__splits=str(folder / "pf-pascal"))
