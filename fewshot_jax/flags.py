@@ -26,12 +26,7 @@ def load_config(name: str, method: str | None = None) -> ConfigDict:
 
     A `get_config` that takes an argument serves several methods, and is told which.
     """
-    shipped = Path(str(resources.files("fewshot_configs")))
-    path = user_path(name)
-    if not path.is_file() and path.parent in (Path(), Path("configs")):
-        path = shipped / f"{path.stem}.py"
-    names = ", ".join(sorted(file.stem for file in shipped.glob("[!_]*.py")))
-    require(path.is_file(), f"There is no config {name}. Give a file, or one of: {names}.")
+    path = _find_config(name)
     try:
         get_config = runpy.run_path(str(path))["get_config"]
         config = get_config(method) if method and signature(get_config).parameters else get_config()
@@ -45,6 +40,23 @@ def load_config(name: str, method: str | None = None) -> ConfigDict:
         f"get_config() in {path} must return a method's default_config(), with its own changes.",
     )
     return config
+
+
+def _find_config(name: str) -> Path:
+    """Where there is no such file, only NAME and configs/NAME.py stand for a shipped config."""
+    path = user_path(name)
+    if path.is_file():
+        return path
+    folder = Path(str(resources.files("fewshot_configs")))
+    shipped = {file.stem: file for file in sorted(folder.glob("[!_]*.py"))}
+    as_in_a_clone = path == Path("configs", f"{path.stem}.py") and not path.is_symlink()
+    stem = path.stem if as_in_a_clone else name
+    require(
+        stem in shipped,
+        f"There is no config {name}. Give the path of a Python file, or one of these names alone: "
+        f"{', '.join(shipped)}.",
+    )
+    return shipped[stem]
 
 
 def parse_overrides(config: ConfigDict, arguments: Sequence[str]) -> dict[str, Any]:
