@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
 from ml_collections import ConfigDict
 
-from fewshot_jax import files, methods, model_folder
+from fewshot_jax import documents, files, methods, model_folder
 from fewshot_jax.config import MAX_SIZE, MIN_SIZE, resolve
 from fewshot_jax.data import coco, fss, pascal
 from fewshot_jax.errors import InputError, listing, require
@@ -35,6 +34,9 @@ _IMAGE_SIZES = {"pascal": 473, "coco": 417, "fss": 473}
 _MATCHING = {"spair": ("spair", spair.CLASSES), "pfpascal": ("pf_pascal", pascal.CLASSES)}
 # The keys of config.yaml that shape the model, and those that only shaped its training.
 _MODEL_KEYS = {"BACKBONE", "BENCHMARK", "FOLD", "IMG_SIZE", "MASK"}
+# What the released code takes for a key that config.yaml leaves out. Its backbone and benchmark
+# need none, since the tensors show them.
+_DEFAULTS = {"FOLD": "0", "IMG_SIZE": "473", "MASK": "False"}
 _TRAINING_KEYS = {
     *("BSZ", "NITER", "LR", "DECODER_LR", "LR_SCHEDULER", "MILESTONES"),
     *("WEIGHT_DECAY", "DECODER_WEIGHT_DECAY", "CATS_AUGMENTATIONS", "PFENET_AUGMENTATIONS"),
@@ -142,8 +144,8 @@ def _strings(pickled: bytes) -> Iterator[str]:
 
 
 def find_origin(path: Path, backbone: str, appearance: tuple[int, ...]) -> Origin:
-    """Follows the config.yaml at `path`, and the appearance levels in what that leaves out."""
-    stated = _read_settings(path) if path.exists() else {}
+    """Follows the config.yaml at `path`, or without one the benchmark's released settings."""
+    stated = _DEFAULTS | _read_settings(path) if path.exists() else {}
     implied = _BENCHMARKS.get(appearance)
     benchmark = stated.get("BENCHMARK", implied or "")
     require(
@@ -160,8 +162,9 @@ def find_origin(path: Path, backbone: str, appearance: tuple[int, ...]) -> Origi
     mask = stated.get("MASK", "true")
     require(
         mask.lower() == "true",
-        f"{path} gives TRAIN.MASK as {mask}. This VAT always masks the support's features, and "
-        "would score such a model wrongly. Convert one that was trained with MASK: true.",
+        f"{path} gives TRAIN.MASK as {mask}, or leaves it out, which the released code takes as "
+        "False. This VAT always masks the support's features, and would score such a model "
+        "wrongly. Convert one that was trained with MASK: true.",
     )
 
     def number(key: str, low: int, high: int) -> int | None:
@@ -186,7 +189,7 @@ def training_classes(origin: Origin, splits: str | None) -> list[str]:
                 raise
             cause = "FSS-1000's list could not be downloaded. Pass --splits"
     elif origin.fold is None:
-        cause = "no config.yaml beside the checkpoint gives TRAIN.FOLD. Put it there"
+        cause = "there is no config.yaml beside the checkpoint to give TRAIN.FOLD. Put it there"
     else:
         class_names = pascal.class_names if origin.benchmark == "pascal" else coco.class_names
         return [*class_names(origin.fold, "train").values()]
@@ -217,10 +220,7 @@ def _fill(config: ConfigDict, state_dict: Tensors) -> tuple[ConfigDict, Variable
 def _read_settings(path: Path) -> dict[str, str]:
     """Returns the TRAIN section as text, since the released code takes "473" and 473 alike."""
     remedy = "Restore the one that came with the checkpoint."
-    try:
-        document = yaml.safe_load(files.read_text(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}\n{remedy}") from None
+    document = documents.parse_yaml(files.read_text(path), path, remedy)
     section = document.get("TRAIN") if isinstance(document, dict) else None
     if not isinstance(section, dict):
         raise InputError(f"{path} has no TRAIN section. {remedy}")
@@ -240,8 +240,7 @@ def _save(out: Path, card: ModelCard, variables: Variables) -> None:
     try:
         model_folder.save(out, card, variables)
     except BaseException:
-        with contextlib.suppress(OSError):
-            (out / "weights.safetensors").unlink(missing_ok=True)
-            if is_new:
+        if is_new:
+            with contextlib.suppress(OSError):
                 out.rmdir()
         raise

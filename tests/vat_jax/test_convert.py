@@ -54,7 +54,7 @@ def write_yaml(folder, **settings):
         "MASK": "true",
         "MILESTONES": "null",
     } | settings
-    lines = "".join(f"  {key}: {value}\n" for key, value in settings.items())
+    lines = "".join(f"  {key}: {value}\n" for key, value in settings.items() if value is not None)
     (folder / "config.yaml").write_text(f"SYSTEM:\n  NUM_WORKERS: 8\nTRAIN:\n{lines}")
     return folder / "config.yaml"
 
@@ -217,7 +217,7 @@ def test_an_existing_out_is_left_alone(tmp_path):
 
 def test_a_full_disk_leaves_no_model_folder(tmp_path, monkeypatch):
     def write_json(*_):
-        assert (tmp_path / "model/weights.safetensors").exists()
+        assert any((tmp_path / "model").iterdir())
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(released, "read", lambda path: constants("coco_resnet50"))
@@ -231,12 +231,14 @@ def test_a_full_disk_leaves_no_model_folder(tmp_path, monkeypatch):
     ("settings", "cause"),
     [
         ({"MASK": "false"}, "TRAIN.MASK as False"),
+        ({"MASK": None}, "TRAIN.MASK as False, or leaves it out"),
         ({"BACKBONE": "resnet101"}, "as resnet101, but the tensors are those of resnet50"),
         ({"BENCHMARK": "fss"}, "as fss, but the tensors are those of pascal"),
         ({"BENCHMARK": "lvis"}, "one of pascal, coco, fss"),
         ({"FOLD": 4}, "TRAIN.FOLD as 4"),
         ({"IMG_SIZE": "[473, 473]"}, "TRAIN.IMG_SIZE as"),
         ({"NUM_HEADS": 8}, "lacks:\n  TRAIN.NUM_HEADS"),
+        ({"FOLD": "[" * 2000 + "]" * 2000}, "nested past the limit"),
         ({"FOLD": "[0"}, "not valid YAML"),
         ({"FOLD": "!!python/name:os.getcwd"}, "not valid YAML"),
     ],
@@ -244,6 +246,11 @@ def test_a_full_disk_leaves_no_model_folder(tmp_path, monkeypatch):
 def test_settings_that_we_would_get_wrong_are_refused(tmp_path, settings, cause):
     with pytest.raises(InputError, match=cause):
         convert.find_origin(write_yaml(tmp_path, **settings), "resnet50", PASCAL)
+
+
+def test_keys_that_a_config_leaves_out_take_the_released_defaults(tmp_path):
+    path = write_yaml(tmp_path, BENCHMARK="coco", FOLD=None, IMG_SIZE=None)
+    assert convert.find_origin(path, "resnet50", (0, 0, 16)) == Origin("coco", 0, 473)
 
 
 def test_a_config_saved_on_windows_with_quoted_values(tmp_path):
