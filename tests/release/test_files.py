@@ -47,7 +47,9 @@ def assert_holds(new, old, **tolerance):
         assert new == pytest.approx(old, **tolerance)
 
 
-@pytest.mark.parametrize("name", ["vat", "taft", pytest.param("lite", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["vat", *(pytest.param(n, marks=pytest.mark.slow) for n in ("taft", "lite"))]
+)
 def test_a_model_folder_predicts_the_same(name):
     prediction = Segmenter.load(f"models/{name}").condition([SUPPORT]).predict(QUERY)
     np.testing.assert_allclose(prediction.probabilities, np.load(f"answers/{name}.npy"), atol=1e-4)

@@ -334,7 +334,8 @@ def test_the_benchmark_is_found_where_the_run_is_named_after_it(tmp_path, protoc
 
 
 @pytest.mark.parametrize(
-    ("benchmark", "name", "classes"), [("pfpascal", "pf_pascal", 20), (None, "spair", 0)]
+    ("benchmark", "name", "classes"),
+    [("pfpascal", "pf_pascal", 20), pytest.param(None, "spair", 0, marks=pytest.mark.slow)],
 )
 def test_a_matching_checkpoint_becomes_a_model_folder(
     tmp_path, monkeypatch, caplog, benchmark, name, classes
