@@ -15,6 +15,7 @@ from fewshot_jax import (
     hosts,
     methods,
     model_folder,
+    platforms,
     stopping,
     tasks,
     tensors,
@@ -46,6 +47,7 @@ def train_and_evaluate(
 
     With a model `folder`, whose architecture `config` must describe, it fine-tunes that model.
     """
+    platforms.require_records()
     config = resolve(config)
     _require_same_flags(config)
     hosts.on_first(lambda: workdirs.check_training(workdir, config))
@@ -90,6 +92,7 @@ def train_and_evaluate(
 
 def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[str, Any]:
     """Scores the model in `folder`, whose architecture `config` must describe."""
+    platforms.require_records()
     config = resolve(config)
     _require_same_flags(config)
     card = _matching_card(config, folder)

@@ -300,6 +300,8 @@ def cut(path, keep):
         (lambda a: cut(a / "report.json", lambda b: b[:99]), "is damaged"),
         (lambda a: cut(a / "report.json", lambda b: b.replace(b'"miou"', b'"pck"')), "no mIoU"),
         (lambda a: cut(a / "report.json", lambda b: b.replace(b'"shots"', b'"k"')), "shots"),
+        (lambda a: cut(a / "report.json", lambda b: b"[" * 9999), "nested past the limit"),
+        (lambda a: cut(a / "reports/0001.jsonl", lambda b: b"[" * 9999), "nested past the limit"),
         (lambda a: shutil.rmtree(a / "reports"), "are missing"),
         (lambda a: cut(a / "reports/0001.jsonl", lambda b: b[:-9]), "is damaged"),
         (lambda a: cut(a / "reports/0001.jsonl", lambda b: b.split(b"\n")[0]), "1 of 60 episodes"),
