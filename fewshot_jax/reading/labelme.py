@@ -24,7 +24,7 @@ _BACKGROUND, _VOID = "_background_", "__ignore__"
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # labelme's own.
 _APPLIES_EXIF = (3, 11)  # The first version that did so however a picture was opened.
 # How well small copies of two pictures correlate: if one is the other saved again, or retouched.
-_SAME, _ALIKE = 0.999, 0.8
+_SAME, _ALIKE = 0.998, 0.8
 _FAR = 1_000_000  # Pillow's drawing time grows with a shape's size, even outside the picture.
 
 

@@ -149,7 +149,7 @@ def _contents(top: _Entry) -> tuple[list[_Entry], list[Path], list[_Entry]]:
                 files.append(entry)
         except OSError as error:
             raise InputError(
-                f"{error.filename} cannot be read ({error.strerror}), so its pictures would be "
+                f"{error.filename} cannot be read ({error.strerror}), so pictures would be "
                 "missing. Give yourself access, or move it out of data.root."
             ) from None
     return files, [folder.real for folder in folders], links
