@@ -130,7 +130,8 @@ def _walk(root: Path) -> Iterator[_Entry]:
 
 def _contents(top: _Entry) -> tuple[list[_Entry], list[Path], list[_Entry]]:
     """Returns the files, the real folders and the links to folders, following no link."""
-    files, folders, links = [], [top], []
+    links: list[_Entry] = []
+    files, folders = [], [top]
     for folder in folders:  # It grows.
         try:
             for path in sorted(folder.path.iterdir()):

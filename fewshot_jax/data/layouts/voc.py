@@ -13,7 +13,6 @@ from fewshot_jax.data import pascal
 from fewshot_jax.data.layouts.items import Drawn, Found, Frame, Item, Skip, named
 from fewshot_jax.data.layouts.tree import Name, Tree, as_name, part, part_of, stem
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading.masks import Key
 from fewshot_jax.reading.pictures import opened
 
 MARKS = "JPEGImages beside SegmentationClass"
@@ -87,7 +86,7 @@ def _reader(tree: Tree, kind: str, base: Name) -> Reader:
         )
         names = [None, *lines[1:]]
     by_key = {key: name for i, name in enumerate(names) for key in (i, _colour(i))}
-    ids: dict[Key, int] = {_colour(i): i for i in range(256)}
+    ids: dict[object, int] = {_colour(i): i for i in range(256)}
 
     def read(path: Path, frame: Frame) -> Drawn:
         chosen = kind
@@ -116,7 +115,7 @@ def _is_pascal(tree: Tree, base: Name) -> bool:
 def _has_pascals_form(path: Path) -> bool:
     with contextlib.suppress(InputError), opened(path, str(path)) as image:
         if max(image.size) <= 500:  # The first channel of VOC's void colour is 224.
-            values = np.atleast_3d(image)[..., 0]
+            values = np.atleast_3d(np.asarray(image))[..., 0]
             return bool(np.isin(values, (224, 255)).any() and ((values > 0) & (values < 224)).any())
     return False
 
