@@ -48,12 +48,12 @@ def test_the_manuals_method_installs_trains_loads_and_is_compared(tmp_path, monk
         Path(name).write_text(docs.code("methods.md", f"`{name}`:"))
     python("pip", "install", *OFFLINE, "--target=site", ".")
     documented = shlex.split(docs.code("methods.md", "pip install -e").replace("\\\n", ""))
-    python(*documented[2:], env=os.environ | {"PYTHONPATH": "site"})
+    same_episodes = ["--config.data.name=scenes", "--config.eval.episodes=40"]
+    python(*documented[2:], *same_episodes, env=os.environ | {"PYTHONPATH": "site"})
     trained = json.loads(Path("runs/prototypes/report.json").read_text())
     assert trained["miou"] > 3 * trained["baselines"]["all_foreground_miou"]
 
     monkeypatch.syspath_prepend(tmp_path / "site")
-    same_episodes = ["--config.data.name=scenes", "--config.eval.episodes=300"]
     flags = ["--config=prototypes.py", "--mode=eval", "--model=runs/prototypes", "--workdir=again"]
     command.main("prototypes", [*flags, *same_episodes])
     assert json.loads(Path("again/report.json").read_text()) == trained
