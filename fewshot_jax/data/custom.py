@@ -40,7 +40,7 @@ def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
     for root in roots:
         skipped = listing(_skipped([root], {}))
         require(root.items, f"{root.tree.root} has no picture with a mask:{skipped}")
-    records = splits.prepare(config, collection.source(roots, data.mask_kind))
+    records = splits.prepare(config, collection.source(roots, data.mask_kind, data.drawn_on))
     items = {root.prefix + id_: item for root in roots for id_, item in root.items.items()}
     originals = copies.originals(records, {id_: x.picture.name for id_, x in items.items()})
     found = splits.lists_from_masks(records, _number_by_name(records))

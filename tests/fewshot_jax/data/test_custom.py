@@ -175,6 +175,19 @@ def test_a_bad_mask_stops_at_once(tmp_path, monkeypatch, spoil, message):
     assert len(read) == 1
 
 
+def test_the_user_says_how_a_turned_picture_was_labelled(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    with Image.open(classes(tmp_path, cat=2) / "cat/0.jpg") as image:
+        image.copy().save(tmp_path / "cat/0.jpg", exif=exif)
+    upright, stored = (
+        opened(tmp_path, data__drawn_on=frame)[0].records.read("cat/0", 0)[1]
+        for frame in ("upright", "stored")
+    )
+    np.testing.assert_array_equal(upright, blocks(1))
+    np.testing.assert_array_equal(stored, upright[::-1, ::-1])
+
+
 def test_a_picture_past_the_limit(tmp_path):
     Image.new("1", (10_000, 9_000)).save(classes(tmp_path, cat=2) / "cat/big.png")
     save(tmp_path / "cat/big_mask.png", blocks(255))
