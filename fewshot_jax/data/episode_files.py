@@ -32,7 +32,7 @@ def read(path: Path, split: Split, shots: int) -> list[Episode]:
             case _:
                 faults.append(f"line {number}: not `query class` and a support")
     require(not faults, f"{path} cannot be scored:{listing(faults)}\nCorrect it.")
-    require(episodes, f"{path} has no episode of this fold's test classes. Check fold.")
+    require(episodes, f"{path} has no episode of this fold's test classes. Check it, and fold.")
     if short := sum(len(episode.supports) < shots for episode in episodes):
         logging.getLogger(__name__).warning(
             "%d episodes of %s have under %d supports, and use those they have.", short, path, shots

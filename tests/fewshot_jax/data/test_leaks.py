@@ -49,7 +49,7 @@ def test_pictures_that_all_show_every_class_are_shared_out(tmp_path, sampler):
     assert (list(train.lists.pools), list(test.lists.pools)) == ([1, 2, 3], [0, 4])
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_real_pictures_with_several_classes(samples):
     train, test = opened(samples / "VOC2007")
     assert len(ids(train.former) & ids(test.lists)) > 80

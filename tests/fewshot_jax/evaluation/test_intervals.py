@@ -121,8 +121,12 @@ def test_only_a_difference_goes_below_zero():
 
 def test_the_summary_says_what_is_missing(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "120")
-    content = {"per_class": {"cat": 54.1, "dog": None, "cow": None}, "picture": "0001.png"}
-    content["protocol"] = {"checkpoint": "last", "deviations": []}
+    content = {
+        "per_class": {"cat": 54.1, "dog": None, "cow": None},
+        "picture": "0001.png",
+        "rows": "0001.jsonl",
+    }
+    content["protocol"] = {"checkpoint": "last", "deviations": [], "pictures": "unknown"}
     report.show(tmp_path, content, report.Display("", {}, {}, ("mIoU", None)))
     shown = capsys.readouterr().out
     assert "95% interval of mIoU: none, on under 10 query pictures." in shown
