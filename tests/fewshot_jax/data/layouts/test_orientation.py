@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
-from fewshot_jax.data import layouts
+from fewshot_jax.data import custom, layouts
 from fewshot_jax.data.layouts.items import Frame
 from fewshot_jax.data.layouts.tree import Tree
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading.masks import WRITER
 from tests.fewshot_jax.data.exports import coco_json, labelme_json, write
-from tests.fewshot_jax.data.folders import picture, save
+from tests.fewshot_jax.data.folders import config, picture, save
 
 SQUARE = (16, 16)
 DRAWN = np.zeros(SQUARE, bool)
@@ -120,3 +120,20 @@ def test_label_studios_sideways_sizes_are_refused(tmp_path):
     edit(path, info={"contributor": "Label Studio"})
     with pytest.raises(InputError, match="export as YOLO"):
         read(tmp_path, 6, shape=(16, 12))
+
+
+def test_the_config_settles_it_and_prepares_again(tmp_path):
+    export(tmp_path / "cat", "folders", 3)
+    picture(tmp_path / "cat/b.jpg", SQUARE)
+    save(tmp_path / "cat/b.png", DRAWN)
+    picture(tmp_path / "dog/a.jpg", SQUARE)
+    save(tmp_path / "dog/a.png", DRAWN)
+
+    def mask(drawn_on):
+        made = config("custom", tmp_path, data__drawn_on=drawn_on, data__test_classes="cat")
+        return custom.open_splits(made, "test")[0].records.read("cat/a", 0)[1]
+
+    with pytest.raises(InputError, match=r"a_mask\.png is ambiguous"):
+        mask("auto")
+    np.testing.assert_array_equal(mask("upright"), DRAWN)
+    np.testing.assert_array_equal(mask("stored"), turned(DRAWN, 3))
