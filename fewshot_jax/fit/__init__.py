@@ -1,1 +1,1 @@
-"""`fewshot fit`: what a training step needs of a TPU, found without one."""
+"""`fewshot fit`: what a run's steps need of a TPU, found without one."""

@@ -7,36 +7,44 @@ import jax
 from tqdm import tqdm
 
 from fewshot_jax.fit.collectives import Collective
-from fewshot_jax.fit.program import Program
+from fewshot_jax.fit.program import Step
+from fewshot_jax.protocols import Tree
 
 Rows = list[tuple[str, str]]
 
 
-def plan(chips: Sequence[Any], program: Program) -> Rows:
-    """Returns what is known before compiling."""
-    layout, shape = program.layout, program.batch.pictures.shape
-    episodes, pictures, height, width, _ = layout.batch.shard_shape(shape)
+def machine(chips: Sequence[Any]) -> Rows:
     hosts = len({chip.process_index for chip in chips})
+    return [("Devices", f"{len(chips)} × {chips[0].device_kind}"), ("Hosts", f"{hosts}")]
+
+
+def plan(step: Step) -> Rows:
+    """Returns what is known before compiling."""
+    shape = step.batch.pictures.shape
+    episodes, pictures, height, width, _ = step.sharding.shard_shape(shape)
     return [
-        ("Devices", f"{len(chips)} × {chips[0].device_kind}"),
-        ("Hosts", f"{hosts}"),
         ("Batch", f"{shape[0]} × {shape[1]} pictures of {height}×{width}, with any padding"),
         ("On each device", f"{episodes} × {pictures} pictures"),
-        ("Passes", f"{layout.passes}"),
+        ("Passes", f"{step.passes}"),
     ]
 
 
-def memory(compiled: jax.stages.Compiled, capacity: int) -> Rows:
+def needs(compiled: jax.stages.Compiled, idle: Tree) -> dict[str, int]:
+    """Returns the bytes of each device's memory, by their use."""
     stats: Any = compiled.memory_analysis()
     # The new state takes the old one's place.
     results = stats.output_size_in_bytes - stats.alias_size_in_bytes
-    parts = {
-        "  State and batch": stats.argument_size_in_bytes + results,
-        "  Temporaries": stats.temp_size_in_bytes,
-        "  Code": stats.generated_code_size_in_bytes,
+    held = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(idle))
+    return {
+        "State and batch": stats.argument_size_in_bytes + results + held,
+        "Temporaries": stats.temp_size_in_bytes,
+        "Code": stats.generated_code_size_in_bytes,
     }
+
+
+def memory(parts: dict[str, int], capacity: int) -> Rows:
     total = f"{_bytes(sum(parts.values()))} of {_bytes(capacity)}"
-    return [("Memory per device", total), *((name, _bytes(n)) for name, n in parts.items())]
+    return [("Memory per device", total), *((f"  {use}", _bytes(n)) for use, n in parts.items())]
 
 
 def work(compiled: jax.stages.Compiled) -> Rows:

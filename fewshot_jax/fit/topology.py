@@ -39,6 +39,11 @@ def describe(name: str) -> Sequence[Any]:
         raise InputError(f"libtpu cannot describe {name}. {_HINT}\n  {error}") from None
 
 
+def capacity(chip: Any) -> int:
+    """In bytes."""
+    return chip.device_memory_bytes_limit
+
+
 def _options(generation: str, grid: str) -> dict[str, Any]:
     """Returns where Cloud TPU differs from libtpu's defaults."""
     if generation == "v4":  # A chip's two cores are one device.

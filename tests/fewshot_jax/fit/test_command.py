@@ -1,4 +1,4 @@
-"""The command, with the real TPU compiler. Each runs in a process of its own, off the network."""
+"""The command. With the real TPU compiler, it runs in a process of its own, off the network."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,10 +16,11 @@ import pytest
 
 from fewshot_jax import cli, methods
 from fewshot_jax.config import resolve
-from fewshot_jax.fit import collectives
+from fewshot_jax.fit import collectives, summary
 from tests import tiny
 
 LIBTPU = Path(__file__).parents[3] / ".tools/tpu"
+NO_COMPILER = "NOTHING WAS COMPILED FOR A TPU, only lowered: `make libtpu` installs the compiler"
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 TOPOLOGIES = {"v5e:2x2": 4, "v5e:4x4": 16}
 SMALL_VAT = [  # With the paper's batch.
@@ -49,7 +51,8 @@ def without_network():
 
 def fit(*arguments, under=()):
     if not ((LIBTPU / "libtpu").is_dir() or find_spec("libtpu")):
-        pytest.skip("`make libtpu` installs the TPU compiler")
+        warnings.warn(NO_COMPILER, stacklevel=1)  # A skip alone is easily missed.
+        pytest.skip(NO_COMPILER)
     # The command must choose its own platform and libtpu's settings.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("TPU_", "JAX_PLATFORMS"))}
     fewshot = Path(sys.executable).with_name("fewshot")
@@ -68,11 +71,17 @@ def compiled(folder, name, topology, flags=()):
     print(done.stdout)
     assert done.returncode == 0, done.stderr
     assert f"fits on {topology}" in done.stdout
-    rows = dict(re.findall(r"^ *(\S.*?)  +(.*)$", done.stdout, re.MULTILINE))
-    used, capacity = map(size, rows["Memory per device"].split(" of "))
-    assert size(rows["State and batch"]) < used < capacity
-    assert capacity == pytest.approx(16 * 2**30, rel=0.05)
-    return rows, collectives.find(hlo.read_text())
+    training, evaluation = tables(done.stdout)
+    for rows in (training, evaluation):
+        used, capacity = map(size, rows["Memory per device"].split(" of "))
+        assert size(rows["State and batch"]) < used < capacity
+        assert capacity == pytest.approx(16 * 2**30, rel=0.05)
+    return training, collectives.find(hlo.read_text())
+
+
+def tables(printed):
+    parts = printed.split("The evaluation step")
+    return [dict(re.findall(r"^ *(\S.*?)  +(.*)$", part, re.MULTILINE)) for part in parts]
 
 
 def size(text):
@@ -147,7 +156,7 @@ def test_a_step_that_does_not_fit_fails():
     huge = ["--config.image_size=512", "--config.train.batch_size=65536"]
     done = fit("--config=demo", "--topology=v5e:2x2", *SMALL_VAT, *huge)
     assert done.returncode == 1
-    assert "demo does not fit on v5e:2x2" in done.stderr
+    assert "demo does not fit on v5e:2x2 in training" in done.stderr
     assert "hbm" in done.stderr.lower()
     assert "Traceback" not in done.stderr
     assert "fits" not in done.stdout
@@ -185,6 +194,38 @@ def test_an_unusable_topology_is_explained(topology, message):
 def test_one_chip_has_no_collectives(tmp_path):
     rows, found = compiled(tmp_path, "demo", "v5e:1x1", tiny.VAT)
     assert (rows["Devices"], rows["Collectives"], found) == ("1 × TPU v5 lite", "0", [])
+
+
+@pytest.mark.slow
+def test_both_steps_are_reported_and_either_may_not_fit(monkeypatch, tmp_path, capsys):
+    """The CPU's compiler stands in for libtpu."""
+    capacities = iter([2**34, 2**34, 2**34, 1000])
+    monkeypatch.setattr("fewshot_jax.fit.topology.describe", lambda name: jax.devices()[:1])
+    monkeypatch.setattr("fewshot_jax.fit.topology.capacity", lambda chip: next(capacities))
+    command = ["fit", "--config=taft_demo", "--topology=cpu", *tiny.TAFT]
+    command += ["--config.eval.shots=3", "--config.eval.queries=1", "--config.eval.scales=(1.0,)"]
+    cli.main([*command, f"--hlo={tmp_path / 'hlo'}"])
+    printed = capsys.readouterr().out
+    training, evaluation = tables(printed)
+    assert (training["On each device"], evaluation["On each device"]) == (
+        "1 × 5 pictures",
+        "1 × 4 pictures",
+    )
+    assert size(evaluation["Temporaries"]) < size(training["Temporaries"])
+    assert "train_step" in (tmp_path / "hlo").read_text()
+    assert "taft_demo fits on cpu" in printed
+
+    with pytest.raises(SystemExit, match=r"does not fit on cpu in evaluation.*eval.batch_size"):
+        cli.main(command)
+    assert "fits" not in capsys.readouterr().out
+
+
+def test_idle_state_counts_towards_memory():
+    step = jax.jit(abs).lower(1.0).compile()
+    alone, beside = (
+        summary.needs(step, idle) for idle in (None, [jax.ShapeDtypeStruct([9], "f4")])
+    )
+    assert sum(beside.values()) - sum(alone.values()) == 36
 
 
 @pytest.mark.parametrize(
