@@ -28,13 +28,15 @@ def test_the_build_context_is_what_is_copied_and_all_that_the_wheel_needs():
 
 
 @pytest.mark.slow
-def test_the_lock_file_satisfies_each_install():
+@pytest.mark.parametrize("extra", ["cuda", "cuda13"])
+def test_the_lock_file_satisfies_each_install(extra):
+    assert instructions("ARG") == [["EXTRA=cuda"]]
     installs = [words for words in instructions("RUN") if words[:2] == ["uv", "sync"]]
     assert installs
     for _, *arguments in installs:
         uv = [
             ROOT / ".tools/bin/uv",
-            *arguments,
+            *(word.replace("$EXTRA", extra) for word in arguments),
             "--dry-run",
             "--offline",
             "--python",
