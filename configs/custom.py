@@ -32,6 +32,5 @@ def get_config(method: str = "vat") -> ConfigDict:
     config.eval.protocol = "vat"
     config.eval.sampler = "balanced"
     config.eval.size = "original"
-    config.eval.episodes = 500
     config.eval.validation_episodes = 100
     return config

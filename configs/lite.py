@@ -1,7 +1,7 @@
 """The bundled model: a small VAT on frozen DINOv2-small. docs/model-card.md has its scores.
 
 python -m vat_jax.main --config=lite --config.data.root=coco,coco128-yolo,caltech,FSS-1000 \\
-    --config.data.test_classes=anchor,crab,gecko,garlic
+    --config.data.test_classes=anchor,crab,gecko,garlic --config.eval.episodes=100
 """
 
 from ml_collections import ConfigDict
@@ -50,5 +50,4 @@ def get_config() -> ConfigDict:
     config.eval.sampler = "balanced"
     config.eval.size = "original"
     config.eval.vote = "mean"
-    config.eval.episodes = 100
     return config

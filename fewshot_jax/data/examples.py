@@ -130,8 +130,7 @@ def is_partly_labelled(config: ConfigDict) -> bool:
 
 
 def for_validation(config: ConfigDict, split: Split) -> SegmentationExamples:
-    count = config.eval.episodes or protocol_count(config.eval.sampler, split)
-    count = min(count, config.eval.validation_episodes)
+    count = min(_count(config, split), config.eval.validation_episodes)
     return _fixed(config, split, _sample(config.eval, split, count))
 
 
@@ -140,8 +139,13 @@ def for_testing(config: ConfigDict, split: Split) -> SegmentationExamples:
     if settings.episode_file:
         listed = episode_files.read(user_path(settings.episode_file), split, settings.shots)
         return _fixed(config, split, listed[: settings.episodes])
-    count = settings.episodes or protocol_count(settings.sampler, split)
-    return _fixed(config, split, _sample(settings, split, count))
+    return _fixed(config, split, _sample(settings, split, _count(config, split)))
+
+
+def _count(config: ConfigDict, split: Split) -> int:
+    if config.data.name == "custom":  # No paper says how many.
+        return config.eval.episodes or episodes.covering(split.lists, config.eval.sampler)
+    return config.eval.episodes or protocol_count(config.eval.sampler, split)
 
 
 def protocol_count(sampler: str, split: Split) -> int:

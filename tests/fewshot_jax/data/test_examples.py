@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from fewshot_jax.data import benchmarks, examples, loader
+from fewshot_jax import flags
+from fewshot_jax.config import resolve
+from fewshot_jax.data import benchmarks, examples, loader, splits
 from fewshot_jax.errors import InputError
 from tests.fewshot_jax.data import folders
 
@@ -59,6 +61,14 @@ def test_counts(split):
     assert len(examples.for_validation(config(eval__validation_episodes=9), split)) == 9
     assert len(examples.for_validation(config(eval__episodes=3), split)) == 3
     assert examples.protocol_count("balanced", split) == 5 * 6000
+
+
+@pytest.mark.parametrize("name", ["custom", "lite"])
+def test_ones_own_data_is_scored_on_every_one_of_a_thousand_classes(split, name):
+    lines = [splits.Line(f"{c}/{i}", c) for c in range(1000) for i in range(2)]
+    lists = splits.Lists({c: str(c) for c in range(1000)}, lines, splits.pools(lines))
+    made = examples.for_testing(resolve(flags.load_config(name)), split._replace(lists=lists))
+    assert len({made.sampler(i).class_id for i in range(len(made))}) == 1000
 
 
 def test_test_episodes_ignore_the_training_seed(split):
