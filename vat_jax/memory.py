@@ -1,27 +1,20 @@
 """Refuses an aggregator that cannot fit. On a CPU, trying would get the process killed."""
 
 import math
-import os
 
 import jax
 
-from fewshot_jax import devices
+from fewshot_jax import devices, limits
 from fewshot_jax.errors import require
+from fewshot_jax.limits import GIB
 from vat_jax.model import VAT, Level
 from vat_jax.vcm import strides
-
-GIB = 2**30
 
 
 def capacity() -> float:
     """Returns a device's bytes, or infinity where they are not known."""
-    if devices.target.get():  # The program is for another machine.
-        return math.inf
-    if stats := jax.local_devices()[0].memory_stats():
-        return stats.get("bytes_limit", math.inf)
-    if not hasattr(os, "sysconf"):  # Windows.
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    # With a target, the program is for another machine.
+    return math.inf if devices.target.get() else limits.capacity()
 
 
 def _tokens(level: Level) -> int:
