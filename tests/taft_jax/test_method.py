@@ -5,7 +5,6 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 from fewshot_jax import command, methods
@@ -13,14 +12,14 @@ from fewshot_jax.config import resolve
 from fewshot_jax.evaluation.segmentation import Segmentation
 from taft_jax.deeplab import Decoder
 from taft_jax.transform import TAFT
-from tests import tiny
+from tests import filled, tiny
 
 GROUPS = ("encoder", "taft", "decoder")
 
 
 @pytest.fixture(scope="module")
 def built():
-    return tiny.build(tiny.config("taft_demo", tiny.TAFT))
+    return filled.build(tiny.config("taft_demo", tiny.TAFT))
 
 
 @pytest.fixture(scope="module")
@@ -28,23 +27,31 @@ def gradient(built):
     """Returns the gradient of a weighted sum of (L_R, L_S), with the loss's other outputs."""
     method, variables = built
 
-    def weighted(params, batch, weights):
-        _, (state, logs) = method.loss(params, variables.state, batch, tiny.keys())
-        return weights[0] * logs["auxiliary_loss"] + weights[1] * logs["segmentation_loss"], (
-            state,
-            logs,
-        )
+    @jax.jit
+    @functools.partial(jax.grad, has_aux=True)
+    def compiled(params, batch, weights, foreground):
+        weighted = dataclasses.replace(method, foreground_weight=foreground)
+        loss, (state, logs) = weighted.loss(params, variables.state, batch, tiny.keys())
+        total = weights[0] * logs["auxiliary_loss"] + weights[1] * logs["segmentation_loss"]
+        return total, (state, logs | {"loss": loss})
 
-    compiled = jax.jit(jax.grad(weighted, has_aux=True))
-    return lambda batch, weights=(1.0, 1.0): compiled(variables.params, batch, weights)
+    def gradient(batch, weights=(1.0, 1.0), foreground=1.0, params=variables.params):
+        void = np.zeros_like(batch.masks) if batch.void is None else batch.void  # One program.
+        return compiled(params, batch.replace(void=void), weights, foreground)
+
+    return gradient
 
 
 def batch(**changes):
     return dataclasses.replace(tiny.batch(queries=4, size=64), **changes)
 
 
+def norm(tree):
+    return np.linalg.norm(np.concatenate([np.asarray(x).ravel() for x in jax.tree.leaves(tree)]))
+
+
 def reached(gradients):
-    return {group for group in GROUPS if optax.tree.norm(gradients[group]) > 0}
+    return {group for group in GROUPS if norm(gradients[group]) > 0}
 
 
 def test_each_loss_reaches_the_parameters_that_algorithm_1_says(gradient):
@@ -60,21 +67,32 @@ def test_the_follow_ups_summed_loss_also_reaches_the_references(built):
         params = variables.params | {"taft": references}
         return method.loss(params, variables.state, batch(), None)[1][1]["segmentation_loss"]
 
-    assert optax.tree.norm(jax.jit(jax.grad(segmentation_loss))(variables.params["taft"])) > 0
+    assert norm(jax.jit(jax.grad(segmentation_loss))(variables.params["taft"])) > 0
 
 
-def test_the_foreground_weight_weighs_pixels(built):
-    method, variables = built
-    variables = jax.tree.map(np.array, variables)
-    head = variables.params["decoder"]["head"]
+def test_the_foreground_weight_weighs_the_labelled_pixels(built, gradient):
+    params = jax.tree.map(np.array, built[1].params)
+    head = params["decoder"]["head"]
     head["kernel"][:], head["bias"][:] = 0, np.log([0.75, 0.25])
-    masks = np.broadcast_to(np.arange(64) < 32, (1, 5, 64, 64))
-    loss, (_, logs) = jax.jit(dataclasses.replace(method, foreground_weight=4.0).loss)(
-        *variables, batch(masks=masks), None
-    )
-    expected = -(4 * np.log(0.25) + np.log(0.75)) / 5
-    assert float(logs["segmentation_loss"]) == pytest.approx(expected, rel=1e-5)
-    assert float(loss) == pytest.approx(expected + float(logs["auxiliary_loss"]), rel=1e-5)
+    columns = np.broadcast_to(np.arange(64), (1, 5, 64, 64))
+    for labelled, background in [(64, 1), (48, 0.5)]:
+        episode = batch(masks=columns < 32, void=columns >= labelled)
+        _, (_, logs) = gradient(episode, foreground=4.0, params=params)
+        expected = -(4 * np.log(0.25) + background * np.log(0.75)) / (4 + background)
+        assert float(logs["segmentation_loss"]) == pytest.approx(expected, rel=1e-5)
+        both = expected + float(logs["auxiliary_loss"])
+        assert float(logs["loss"]) == pytest.approx(both, rel=1e-5)
+
+
+def test_what_lies_under_a_querys_void_changes_neither_loss(gradient):
+    masks, void = batch().masks, np.zeros((1, 5, 64, 64), bool)
+    void[:, 1:, :, :27] = True  # Whole cells of the encoder's grid, and parts of others.
+    gradients, (_, logs) = gradient(batch(void=void))
+    other, (_, other_logs) = gradient(batch(void=void, masks=masks ^ void))
+    assert tiny.distance((other, other_logs), (gradients, logs)) == 0
+
+    gradients, (_, logs) = gradient(batch(void=np.ones_like(void)))
+    assert norm((gradients, logs)) == 0
 
 
 def test_padding_changes_no_loss_statistic_or_gradient(gradient):
@@ -119,7 +137,7 @@ def awkward_support(name):
 def test_awkward_supports_give_gradients_of_the_ordinary_size(gradient, support):
     gradients, (state, logs) = gradient(awkward_support(support))
     assert all(np.isfinite(x).all() for x in jax.tree.leaves((state, logs)))
-    assert optax.tree.norm(gradients) < 10 * optax.tree.norm(gradient(batch())[0])
+    assert norm(gradients) < 10 * norm(gradient(batch())[0])
 
 
 def test_the_low_rank_path_equals_the_explicit_one_at_2048_channels():

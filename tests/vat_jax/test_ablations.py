@@ -1,5 +1,7 @@
 """What defines each of the paper's alternatives, and that each one trains."""
 
+import dataclasses
+import functools
 import itertools
 import json
 
@@ -12,9 +14,7 @@ from scipy.special import erf, softmax
 from fewshot_jax import command, methods, tensors
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
-from fewshot_jax.protocols import Variables
-from fewshot_jax.training import step
-from tests import tiny
+from tests import filled, tiny
 from vat_jax import method as vat
 from vat_jax import vcm
 from vat_jax.ablations import AGGREGATORS, DECODERS, VEM
@@ -184,16 +184,20 @@ def test_the_convolutional_decoder_rectifies_each_convolution():
     np.testing.assert_allclose(ours, convolve("head1", x), atol=2e-5)
 
 
+@functools.cache
+def compiled(model, mutable):
+    return jax.jit(lambda *inputs: model.apply(*inputs, mutable=mutable))
+
+
 def inside(*settings, change="", mutable="intermediates"):
     """Returns the logits and the named volumes, with other query features in group `change`."""
     block = jax.ShapeDtypeStruct((1, 4, 4, 3), "f4")
     query, support = tiny.random_like([{"conv2": (block,), "conv3": (block,)}] * 2)
     if change:
         query[change] = (-query[change][0],)
-    model = vat.network(small(*settings))
+    model = vat.network(small(*settings)).clone(tuned=False)
     shapes = jax.eval_shape(model.init, jax.random.key(0), query, support)["params"]
-    apply = jax.jit(lambda *inputs: model.apply(*inputs, mutable=mutable))
-    logits, state = apply({"params": tiny.random_like(shapes)}, query, support)
+    logits, state = compiled(model, mutable)({"params": tiny.random_like(shapes)}, query, support)
     return logits, state.get("intermediates")
 
 
@@ -217,14 +221,14 @@ def test_the_residual_adds_the_aggregators_input_to_its_output():
 @pytest.mark.parametrize("residual", [True, False])
 def test_pooling_the_finest_level_early_changes_no_logit(residual):
     watched, unwatched = (
-        inside(f"residual={residual}", mutable=m)[0] for m in ("intermediates", [])
+        inside(f"residual={residual}", mutable=m)[0] for m in ("intermediates", ())
     )
     np.testing.assert_allclose(unwatched, watched, atol=2e-5)
 
 
 @pytest.mark.parametrize("channels", [0, 8])
 def test_without_appearance_the_decoder_sees_only_correlations(channels):
-    settings = ("decoder.features=('conv2',)", "levels=('conv3', 'conv3')")
+    settings = ("decoder.features=('conv2',)", "levels=('conv3', 'conv3')", "depths=0,0")
     before, after = (
         inside(*settings, f"decoder.appearance={channels}", change=group)[0]
         for group in ("", "conv2")
@@ -290,20 +294,18 @@ def test_a_saved_config_without_these_keys_is_the_papers_model():
 @pytest.mark.parametrize(
     ("name", "switch"), list(itertools.zip_longest(AGGREGATORS, SWITCHES, fillvalue="heads=2"))
 )
-def test_a_step_moves_every_kernel_and_lowers_the_loss(name, switch):
+def test_a_gradient_reaches_every_kernel_and_leads_downhill(name, switch):
     config = small(f"aggregator={name}", switch, f"decoder.depth={int('kind' in switch)}")
-    config.optimizer.learning_rate = 1e-4
-    method = methods.build(config)
-    params, state = tiny.random_like(methods.shapes(method, config))
-    features = jax.eval_shape(method.encode, Variables(params, state), tiny.batch().pictures)
-    batch = tiny.batch().replace(features=tiny.random_like(features))  # No backbone to compile.
-    optimizer, key = method.optimizer(2), jax.random.key(0)
-    update = jax.jit(lambda s: step.train_step(method, optimizer, s, batch, key, 0, passes=1))
+    method, variables = filled.build(config)
+    method = dataclasses.replace(method, model=method.model.plain())
+    (params, state), batch = variables, filled.with_features(method, variables, tiny.batch())
+    gradient = jax.jit(jax.value_and_grad(lambda p, batch: method.loss(p, state, batch, None)[0]))
 
-    new, first = update(step.TrainState(params, state, jax.jit(optimizer.init)(params)))
-    assert update(new)[1]["loss"] < first["loss"]
-    old, new = tensors.flatten(params), tensors.flatten(new.params)
-    assert [k for k in old if "kernel" in k and np.array_equal(old[k], new[k])] == []
+    loss, gradients = gradient(params, batch)
+    moved = jax.tree.map(lambda p, g: p - 1e-4 * np.sign(g), params, gradients)  # As Adam begins.
+    assert gradient(moved, batch)[0] < loss
+    kernels = {k: np.asarray(g) for k, g in tensors.flatten(gradients).items() if "kernel" in k}
+    assert [k for k, g in kernels.items() if not g.any()] == []
 
 
 @pytest.mark.verify

@@ -11,7 +11,7 @@ from fewshot_jax import devices, methods, model_folder
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.protocols import Keypoints
-from tests import processes, tiny
+from tests import filled, processes, tiny
 from tests.fewshot_jax.matching import folders
 
 
@@ -21,31 +21,44 @@ def run(monkeypatch, workdir, *arguments):
     return json.loads((workdir / "report.json").read_text())
 
 
-def test_the_loss_trains_the_backbone_with_a_pass_for_targets_and_one_for_sources():
-    method, (params, state) = tiny.build(tiny.config("pf_willow_small", folders.TINY))
+@pytest.fixture
+def built():
+    return filled.build(tiny.config("pf_willow_small", folders.TINY))
+
+
+def test_the_loss_trains_the_backbone_with_a_pass_for_targets_and_one_for_sources(built):
+    method, (params, state) = built
     # Every cell points at the centre of cell (3, 1), which is pixel (28, 12).
     head = params["vat"]["decoder"]["head1"]
     head |= {"kernel": 1e-6 * head["kernel"], "bias": np.float32([1, -1 / 3])}
     # A target at (16, 16) labels cells 1 and 2 on each axis, here with a flow of (1, 0).
     xy = np.float32([[[[24, 16], [0, 0]], [[16, 16], [0, 0]]]])
     batch = tiny.batch().replace(keypoints=Keypoints(xy, xy[..., 0] > 0))
-    gradient = jax.jit(jax.value_and_grad(method.loss, has_aux=True))
-    (loss, (new, _)), gradients = gradient(params, state, batch, tiny.keys())
+
+    @jax.jit
+    def first_layer(params, state):  # What is not returned is not compiled.
+        gradient = jax.value_and_grad(method.loss, has_aux=True)
+        (loss, (new, _)), gradients = gradient(params, state, batch, tiny.keys())
+        return loss, new["backbone"]["bn1"], gradients["backbone"]["conv1"]["kernel"]
+
+    loss, bn1, gradient = first_layer(params, state)
     assert loss == pytest.approx((1 + 0 + 2**0.5 + 1) / 4, abs=1e-4)
-    assert np.abs(gradients["backbone"]["conv1"]["kernel"]).max() > 0
+    assert np.abs(gradient).max() > 0
 
     @jax.jit
     def statistics(old, pictures):
-        variables = {"params": params["backbone"], "batch_stats": old}
+        variables = {"params": params["backbone"], "batch_stats": state["backbone"] | {"bn1": old}}
         _, new = method.backbone.apply(variables, pictures, np.ones(1, bool), mutable="batch_stats")
-        return new["batch_stats"]
+        return new["batch_stats"]["bn1"]
 
-    expected = statistics(statistics(state["backbone"], batch.pictures[:, 1]), batch.pictures[:, 0])
-    assert tiny.distance(new["backbone"]["bn1"], expected["bn1"]) < 1e-6
+    expected = statistics(state["backbone"]["bn1"], batch.pictures[:, 1])
+    assert tiny.distance(bn1, statistics(expected, batch.pictures[:, 0])) < 1e-6
 
 
-def test_the_loss_decodes_the_targets_appearance():
-    _, method, variables = folders.blind_to_the_source()
+def test_the_loss_decodes_the_targets_appearance(built):
+    method, variables = built
+    vat = variables.params["vat"]
+    vat["vcm0"] = jax.tree.map(np.zeros_like, vat["vcm0"])  # Nothing of the source gets past it.
     xy = np.float32([[[[24, 16]], [[16, 16]]]])
     batch = tiny.batch().replace(keypoints=Keypoints(xy, xy[..., 0] > 0))
     source, target, other = tiny.batch(queries=2).pictures[0]

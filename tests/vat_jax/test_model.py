@@ -4,19 +4,21 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from fewshot_jax import flags, methods, tensors
 from fewshot_jax.config import resolve
 from fewshot_jax.layers import cross_entropy
-from tests import tiny
+from tests import filled, tiny
 from vat_jax import correlation, decoder, vcm
 
 
 @pytest.fixture(scope="module")
 def built():
-    return tiny.build(tiny.config("demo", tiny.VAT))
+    method, variables = filled.build(tiny.config("demo", tiny.VAT))
+    return dataclasses.replace(method, model=method.model.plain()), variables
 
 
 def predict(method, variables, batch):
@@ -141,15 +143,25 @@ def test_the_pascal_config_has_the_released_settings():
     assert (config.data.photometric, config.data.geometric) == (True, False)
 
 
-def test_the_foreground_weight_scales_only_the_foregrounds_loss(built):
+def test_the_loss_weighs_the_foreground_and_leaves_void_out(built):
     method, variables = built
-    plain, weighted = (
-        jax.jit(dataclasses.replace(method, foreground_weight=w).loss) for w in (1, 4)
-    )
-    for foreground, ratio in [(True, 4), (False, 1)]:
-        batch = dataclasses.replace(tiny.batch(), masks=np.full((1, 2, 32, 32), foreground))
-        losses = [float(loss(*variables, batch, None)[0]) for loss in (plain, weighted)]
-        assert losses[1] == pytest.approx(ratio * losses[0], rel=1e-5)
+    batch = filled.with_features(method, variables, tiny.batch())
+
+    @jax.jit
+    def compiled(truth, void, weight):
+        masks, void = (jnp.asarray(batch.masks).at[:, 1].set(x) for x in (truth, void))
+        weighted = dataclasses.replace(method, foreground_weight=weight)
+        return weighted.loss(*variables, batch.replace(masks=masks, void=void), None)[0]
+
+    def loss(*inputs):
+        return float(compiled(*inputs))
+
+    everything, nothing, left = np.ones(32, bool), np.zeros(32, bool), np.arange(32) < 12
+    for truth, ratio in [(everything, 4), (nothing, 1)]:
+        assert loss(truth, nothing, 4) == pytest.approx(ratio * loss(truth, nothing, 1), rel=1e-5)
+    assert loss(left, left, 1) == loss(nothing, left, 1) > loss(nothing, everything, 1) == 0
+    both = loss(nothing, left, 1) + loss(nothing, ~left, 1)
+    assert both == pytest.approx(loss(nothing, nothing, 1), rel=1e-5)
 
 
 def test_bfloat16_keeps_float32_parameters_and_nearly_the_same_gradients(built):
@@ -161,6 +173,7 @@ def test_bfloat16_keeps_float32_parameters_and_nearly_the_same_gradients(built):
     assert 1e-4 < tiny.distance(rounded, full) < 0.1
 
 
+@pytest.mark.slow
 def test_models_import_without_the_data_stack():
     code = (
         "import sys, vat_jax.method, taft_jax.method, fewshot_jax.model_folder;"

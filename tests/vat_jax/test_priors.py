@@ -12,7 +12,7 @@ from fewshot_jax import methods
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.layers import cross_entropy
-from tests import tiny
+from tests import filled, tiny
 from tests.vat_jax.test_model import predict
 from vat_jax import correlation, edges, priors
 
@@ -33,7 +33,8 @@ def test_coverage_is_each_cells_share_of_the_mask():
 @given(st.integers(5, 40), st.integers(1, 12), st.integers(0, 2**31 - 1))
 def test_coverage_loses_no_pixel(side, grid, seed):
     mask = np.random.RandomState(seed).rand(side, side) < 0.1
-    assert correlation.coverage(mask, (grid, grid)).mean() == pytest.approx(mask.mean(), abs=1e-6)
+    coverage = jax.jit(correlation.coverage, static_argnums=1)(mask, (grid, grid))
+    assert np.mean(np.asarray(coverage)) == pytest.approx(mask.mean(), abs=1e-6)
 
 
 def test_foreground_and_background_get_channels_of_their_own():
@@ -77,30 +78,37 @@ def test_refining_moves_a_blurred_outline_onto_the_pictures_edge():
 
 @pytest.fixture(scope="module")
 def built():
-    return tiny.build(tiny.config("lite", [*tiny.LITE, "--config.model.edges.steps=0"]))
+    return filled.build(tiny.config("lite", [*tiny.LITE, "--config.model.edges.steps=0"]))
 
 
-def test_prediction_is_the_training_forward_pass(built):
+@pytest.fixture(scope="module")
+def votes(built):
+    """Of three episodes alike but for a second support: a negative one, padding, and a copy."""
     method, variables = built
-    batch = tiny.batch(episodes=2, size=56)
+    batch = jax.tree.map(lambda x: x.repeat(3, 0), tiny.batch(shots=2, size=56))
+    batch.masks[0, 1] = batch.valid[1, 1] = False
+    batch.pictures[2, 1], batch.masks[2, 1] = batch.pictures[2, 0], batch.masks[2, 0]
     logits = jax.jit(predict, static_argnums=0)(method, variables, batch)
-    assert logits.shape == (2, 1, 1, 14, 14, 2)
+    assert logits.shape == (3, 1, 2, 14, 14, 2)
+    return jax.tree.map(lambda x: x[:1, ::2], batch).replace(shots=1), np.asarray(logits[:, 0])
+
+
+def test_a_padded_prediction_is_the_training_forward_pass_on_its_one_support(built, votes):
+    (method, variables), (pair, (_, padded, _)) = built, votes
     plain = dataclasses.replace(method, foreground_weight=1.0)
-    loss, _ = jax.jit(plain.loss)(*variables, batch, None)
-    np.testing.assert_allclose(loss, cross_entropy(logits[:, 0, 0], batch.masks[:, 1]).mean(), 1e-5)
+    void = np.broadcast_to(np.arange(56) < 20, pair.masks.shape)
+    loss, _ = jax.jit(plain.loss)(*variables, pair.replace(void=void), None)
+    losses = jax.jit(cross_entropy)(padded[0], pair.masks[0, 1])
+    np.testing.assert_allclose(loss, np.where(void[0, 1], 0, losses).mean(), 1e-5)
 
 
-def test_a_negative_example_changes_the_others_votes_and_padding_does_not(built):
-    method, variables = built
-    batch = tiny.batch(shots=2, size=56)
-    batch.masks[:, 1] = False
-    padded = dataclasses.replace(batch, valid=np.array([[True, False, True]]))
-    alone = dataclasses.replace(jax.tree.map(lambda x: x[:, ::2], batch), shots=1)
-    run = jax.jit(predict, static_argnums=0)
-    negative, padding, one = (run(method, variables, b)[0, 0, 0] for b in (batch, padded, alone))
-    assert method.takes_negatives
-    assert not run(method, variables, batch)[0, 0, 1].any()
-    assert tiny.distance(padding, one) < 1e-5 < 1e-4 < tiny.distance(negative, one)
+def test_a_negative_example_changes_the_others_votes_and_padding_does_not(built, votes):
+    negative, padded, doubled = votes[1]
+    assert built[0].takes_negatives
+    assert not negative[1].any()
+    assert (
+        tiny.distance(padded[0], doubled[0]) < 1e-5 < 1e-4 < tiny.distance(negative[0], padded[0])
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
