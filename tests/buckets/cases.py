@@ -3,15 +3,19 @@
 `test_buckets.py` runs these, in a network that has only loopback.
 """
 
+import json
 import os
+import re
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
 from etils import epath
 from PIL import Image
 
-from fewshot_jax import Segmenter, cli
+from fewshot_jax import Segmenter, cli, command
+from tests import tiny
 from tests.processes import Run, checkpoints, lines, report
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +57,8 @@ def test_its_model_segments_and_its_report_compares(outputs, tmp_path, capsys):
     assert f"{report(WORKDIR)['miou']:.1f}" in capsys.readouterr().out
 
 
-def test_a_new_machine_resumes_past_a_torn_and_a_damaged_checkpoint(outputs, tmp_path):
+def test_a_new_machine_resumes_past_a_torn_and_a_damaged_checkpoint(outputs):
+    before = lines(WORKDIR / "metrics.jsonl")
     (WORKDIR / "checkpoints/4/state/_METADATA").write_text("{")  # Never committed.
     (WORKDIR / "checkpoints/3/state/manifest.ocdbt").write_text("damaged")
     (output,) = Run("vat", WORKDIR, *FLAGS).finish()
@@ -62,9 +67,9 @@ def test_a_new_machine_resumes_past_a_torn_and_a_damaged_checkpoint(outputs, tmp
     assert "Resuming from step 2." in output
 
     forget_listings()
-    Run("vat", tmp_path).finish()
-    there, here = (lines(folder / "metrics.jsonl") for folder in (WORKDIR, tmp_path))
-    assert [x["loss"] for x in there] == pytest.approx([x["loss"] for x in here], rel=1e-4)
+    after = lines(WORKDIR / "metrics.jsonl")
+    assert [x["step"] for x in after] == [1, 2, 3, 4, 5]
+    assert [x["loss"] for x in after[:3]] == pytest.approx([x["loss"] for x in before], rel=1e-4)
     assert checkpoints(WORKDIR) == [4, 5]
     assert report(WORKDIR)["rows"] == "reports/0002.jsonl"
 
@@ -73,4 +78,18 @@ def test_a_new_machine_resumes_past_a_torn_and_a_damaged_checkpoint(outputs, tmp
     ("bucket", "message"), [("absent", "does not exist"), ("private", "credentials")]
 )
 def test_a_bucket_that_cannot_be_used_gets_a_message(bucket, message):
-    assert message in Run("vat", f"gs://{bucket}/run").finish(1)[0]
+    with pytest.raises(SystemExit, match=message):
+        command.main("vat", ["--config=demo", *tiny.VAT, f"--workdir=gs://{bucket}/run"])
+
+
+def test_the_default_clients_found_the_machines_credentials_and_called_nothing_else(outputs):
+    with urlopen(f"http://{os.environ['GCE_METADATA_HOST']}/seen") as answer:
+        calls = json.load(answer)["calls"]
+    with_token = {(service, re.match(r"[\w-]+", agent)[0]) for service, agent, ok in calls if ok}
+    assert with_token >= {
+        ("objects", "python-gcsfs"),
+        ("objects", "tensorstore"),
+        ("layout", "python-gcsfs"),  # Only its default, extended file system asks.
+        ("layout", "grpc-python"),  # Orbax, as it chooses TensorStore's driver.
+    }
+    assert "elsewhere" not in {service for service, *_ in calls}

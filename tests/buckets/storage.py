@@ -1,28 +1,14 @@
-"""Cloud Storage's JSON API in memory, as far as gcsfs, TensorStore and Orbax use it.
-
-`python server.py COMMAND…` runs a command against it. Start that in a network namespace of
-its own, since those clients also look for Google's metadata server.
-"""
+"""Cloud Storage's JSON API in memory, as far as gcsfs, TensorStore and Orbax use it."""
 
 import base64
-import contextlib
-import fcntl
 import hashlib
 import itertools
 import json
-import os
 import re
-import socket
-import struct
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 NAME = "bucket"
 objects, uploads, generations = {}, {}, itertools.count(1)
-lock = threading.Lock()
 
 
 def describe(name):
@@ -98,8 +84,8 @@ def respond(verb, url, headers, body):
     generation = str(objects.get(name or query.get("name"), (b"", 0))[1])
     if query.get("ifGenerationMatch", generation) != generation:
         return 412, {}
-    if url.startswith("/upload"):
-        return upload(query, headers, body, f"http://{headers['Host']}{url}")
+    if urlsplit(url).path.startswith("/upload"):
+        return upload(query, headers, body, url)
     if not name:
         return listing(query.get("prefix", ""), query.get("delimiter"))
     if name not in objects:
@@ -114,57 +100,3 @@ def respond(verb, url, headers, body):
     return (
         download(name, headers["Range"]) if query.get("alt") == "media" else (200, describe(name))
     )
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle_any(self):
-        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-        with lock:
-            status, content, *more = respond(self.command, self.path, self.headers, body)
-        headers = dict(*more)
-        if isinstance(content, dict):
-            content, headers["Content-Type"] = json.dumps(content).encode(), "application/json"
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(content)}).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
-    do_GET = do_POST = do_PUT = do_DELETE = handle_any
-
-    def log_message(self, *_):
-        pass
-
-
-def main():
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run this under `unshare --net`."
-    with socket.socket() as any_socket:  # Sets the flags of the new loopback to "up".
-        fcntl.ioctl(any_socket, 0x8914, struct.pack("16sH22x", b"lo", 1))
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    address = f"http://127.0.0.1:{server.server_port}"
-    environment = {
-        "STORAGE_EMULATOR_HOST": address,
-        "TENSORSTORE_GCS_HTTP_URL": address,
-        "TENSORSTORE_GCS_BACKEND": "gcs",
-        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
-        "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,  # Ends the search for credentials.
-        "GCE_METADATA_HOST": address.removeprefix("http://"),
-        "NO_GCE_CHECK": "true",
-        "GCSFS_DEFAULT_PROJECT": "none",
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
-        "FSSPEC_GCS_TOKEN": "anon",
-    }
-    inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
-    sys.exit(subprocess.run(sys.argv[1:], env=inherited | environment).returncode)
-
-
-if __name__ == "__main__":
-    main()
