@@ -51,16 +51,14 @@ def check_sizes(config: ConfigDict, source: object = "the config") -> None:
 
 def check_memory(step: jax.stages.Wrapped, *arguments: Any) -> Any:
     """Compiles a step, and returns its result's shapes if it fits. `arguments` may be shapes."""
-    lowered = step.lower(*arguments)
-    if use := lowered.compile().memory_analysis():
-        needed = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
-        require(
-            needed <= capacity(),
-            f"This model needs {needed / GIB:,.1f} GiB of memory, and the device has "
-            f"{capacity() / GIB:,.1f}. Use fewer supports, or a model with a smaller image_size or "
-            "smaller grids.",
-        )
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), lowered.out_info)
+    traced = step.trace(*arguments)
+    # On a CPU, XLA hands fused products to a library, and does not count what that allocates.
+    uncounted = _largest_product(traced.jaxpr) if jax.default_backend() == "cpu" else 0
+    _check_fits(uncounted)
+    if use := traced.lower().compile().memory_analysis():
+        counted = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
+        _check_fits(counted + uncounted)
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info)
 
 
 def capacity() -> float:
@@ -69,8 +67,32 @@ def capacity() -> float:
         return stats.get("bytes_limit", math.inf)
     if not hasattr(os, "sysconf"):  # Windows.
         return math.inf
+    import resource  # Windows lacks it.
+
     caps = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    ulimits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    caps += [cap for cap in ulimits if cap != resource.RLIM_INFINITY]
     for path in _CONTAINER_CAPS:
         with contextlib.suppress(OSError, ValueError):  # Not there, or "max".
             caps.append(int(Path(path).read_text()))
     return min(caps)
+
+
+def _largest_product(program: Any) -> int:
+    """Returns the bytes of the largest matrix product in a jaxpr, or in those that it calls."""
+    sizes = [0]
+    for equation in program.eqns:
+        inner = (p for p in jax.tree.leaves(equation.params) if hasattr(p, "eqns"))
+        sizes += map(_largest_product, inner)
+        if equation.primitive.name == "dot_general":
+            sizes += (out.aval.size * out.aval.dtype.itemsize for out in equation.outvars)
+    return max(sizes)
+
+
+def _check_fits(needed: int) -> None:
+    require(
+        needed <= capacity(),
+        f"This model needs {needed / GIB:,.1f} GiB of memory or more, and the device has "
+        f"{capacity() / GIB:,.1f}. Use fewer supports, or a model with a smaller image_size or "
+        "smaller grids.",
+    )

@@ -195,7 +195,10 @@ def test_output_that_is_not_finite_is_refused():
         segmenter(margin=np.nan).condition([RED_OBJECT]).predict(QUERY)
 
 
-@pytest.mark.parametrize(("name", "flags"), [("demo", tiny.VAT), ("taft_demo", tiny.TAFT)])
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("demo", tiny.VAT), pytest.param("taft_demo", tiny.TAFT, marks=pytest.mark.slow)],
+)
 def test_a_saved_model_gives_the_evaluators_mask(name, flags, tmp_path):
     config = resolve(tiny.config(name, flags))
     method = methods.build(config)
