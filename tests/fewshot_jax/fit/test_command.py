@@ -16,7 +16,7 @@ import pytest
 
 from fewshot_jax import cli, methods
 from fewshot_jax.config import resolve
-from fewshot_jax.fit import collectives, summary
+from fewshot_jax.fit import collectives, program, summary
 from tests import tiny
 
 LIBTPU = Path(__file__).parents[3] / ".tools/tpu"
@@ -202,6 +202,8 @@ def test_both_steps_are_reported_and_either_may_not_fit(monkeypatch, tmp_path, c
     capacities = iter([2**34, 2**34, 2**34, 1000])
     monkeypatch.setattr("fewshot_jax.fit.topology.describe", lambda name: jax.devices()[:1])
     monkeypatch.setattr("fewshot_jax.fit.topology.capacity", lambda chip: next(capacities))
+    steps, lower = {}, program.steps  # Lowered and compiled once, for both commands.
+    monkeypatch.setattr(program, "steps", lambda *a: steps or steps.update(lower(*a)) or steps)
     command = ["fit", "--config=taft_demo", "--topology=cpu", *tiny.TAFT]
     command += ["--config.eval.shots=3", "--config.eval.queries=1", "--config.eval.scales=(1.0,)"]
     cli.main([*command, f"--hlo={tmp_path / 'hlo'}"])
