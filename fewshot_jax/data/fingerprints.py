@@ -1,7 +1,6 @@
 """Names a set of files by their bytes, so that the name is the same wherever they lie."""
 
 import contextlib
-import hashlib
 import itertools
 import time
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fewshot_jax import files
+from fewshot_jax.results import content_digest
 
 _THREADS, _CHUNK = 16, 64  # A network disk answers many requests at once.
 # A file this fresh could change again within one tick of its disk's clock.
@@ -55,13 +55,5 @@ def _state(path: Path) -> _State:
 
 
 def _digests(paths: Sequence[Path]) -> list[str | None]:
-    return [*map(_digest, paths)]
-
-
-def _digest(path: Path) -> str | None:
     """Preparation names a file that cannot be read, so here it only counts as absent."""
-    with contextlib.suppress(OSError):
-        if path.is_file():  # Opening a pipe would wait for ever.
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
+    return [*map(content_digest, paths)]

@@ -9,8 +9,10 @@ from fewshot_jax.data.fingerprints import fingerprint
 
 @pytest.fixture
 def reads(monkeypatch):
-    paths, digest = [], fingerprints._digest
-    monkeypatch.setattr(fingerprints, "_digest", lambda path: paths.append(path) or digest(path))
+    paths, digest = [], fingerprints.content_digest
+    monkeypatch.setattr(
+        fingerprints, "content_digest", lambda path: paths.append(path) or digest(path)
+    )
     return paths
 
 
