@@ -56,7 +56,7 @@ def test_the_papers_vat_lowers_for_a_v5e_16():
 def test_the_papers_taft_and_a_small_matcher_lower_for_a_v5e_16():
     check(tiny.config("taft_pascal", []), 16, (1, 1), (1, 6))
     matcher = tiny.config("pf_willow_small", folders.TINY, train__batch_size=16)
-    check(matcher, 16, (1, 2), (1, 2))
+    check(matcher, 16, (1, 2), (4, 2))
 
 
 def test_an_operation_that_only_a_cpu_has_is_found(monkeypatch):
