@@ -19,8 +19,9 @@ CASE = "matching_resnet101"
 
 
 def stages(method, variables, pictures):
-    features = method.encode(variables, pictures)
-    source, target = (jax.tree.map(lambda f, i=i: f[:, i], features) for i in range(2))
+    # One picture at a time, as in `predict_flow`, so that XLA runs the backbone once for both.
+    features = [method.encode(variables, pictures[:, i : i + 1]) for i in range(2)]
+    source, target = jax.tree.map(lambda f: f[:, 0], features)
     head, sown = method.model.apply(
         {"params": variables.params["vat"]}, target, source, mutable="intermediates"
     )
