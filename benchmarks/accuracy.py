@@ -21,9 +21,10 @@ from jaxtyping import Array, Bool, Float, UInt8
 from PIL import Image
 from tqdm import tqdm
 
-from fewshot_jax import Segmenter, methods, model_folder
+from fewshot_jax import Segmenter
+from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models.predictor import Model, locate
 from fewshot_jax.protocols import Method, Tree, Variables
-from fewshot_jax.segmenting.model import Model, locate
 from vat_jax import edges
 from vat_jax.correlation import coverage, unit
 

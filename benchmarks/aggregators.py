@@ -21,10 +21,11 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones, devices, flags
-from fewshot_jax.config import resolve
+from fewshot_jax import backbones
+from fewshot_jax.config import flags, resolve
 from fewshot_jax.protocols import Batch, Method, Tree, Variables
-from fewshot_jax.terminal import plain_errors
+from fewshot_jax.runtime import devices
+from fewshot_jax.runtime.terminal import plain_errors
 from vat_jax import memory
 from vat_jax.ablations import AGGREGATORS
 from vat_jax.method import build

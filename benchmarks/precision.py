@@ -12,9 +12,10 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from fewshot_jax import Segmenter, methods, model_folder
-from fewshot_jax.files import Location
-from fewshot_jax.segmenting.model import Model, locate
+from fewshot_jax import Segmenter
+from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models.predictor import Model, locate
+from fewshot_jax.runtime.files import Location
 
 
 def segmenter(folder: Location, dtype: str) -> Segmenter:

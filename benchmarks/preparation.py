@@ -54,7 +54,8 @@ def write(root: Path, count: int) -> None:
 
 def measure(name: str, root: Path) -> dict[str, float]:
     from fewshot_jax.config import base_config, resolve
-    from fewshot_jax.data import benchmarks, examples
+    from fewshot_jax.data import benchmarks
+    from fewshot_jax.segmentation import examples
 
     config = resolve(base_config("benchmark"))
     config.data.name, config.data.root, config.eval.episodes = name, str(root), EPISODES

@@ -8,12 +8,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fewshot_jax import devices, experiment, flags, hosts, model_folder, tasks
-from fewshot_jax.config import architecture, flatten
+from fewshot_jax import experiment
+from fewshot_jax.config import architecture, flags, flatten
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import report
-from fewshot_jax.files import Location
-from fewshot_jax.terminal import Parser, local_or_bucket, log_level, plain_errors
+from fewshot_jax.experiment import tasks
+from fewshot_jax.models import model_folder
+from fewshot_jax.runtime import devices, hosts
+from fewshot_jax.runtime.files import Location
+from fewshot_jax.runtime.terminal import Parser, local_or_bucket, log_level, plain_errors
 
 
 def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str] = ()) -> None:

@@ -9,9 +9,10 @@ import optax
 from jaxtyping import Array, Bool, Float, Key, Real
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones, devices
+from fewshot_jax import backbones
 from fewshot_jax.layers import cross_entropy
 from fewshot_jax.protocols import Batch, Logs, Tree, Variables
+from fewshot_jax.runtime import devices
 from taft_jax.config import check
 from taft_jax.config import default_config as default_config  # Fills older saved configs.
 from taft_jax.deeplab import Decoder

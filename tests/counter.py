@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fewshot_jax import devices
 from fewshot_jax.config import base_config, resolve
 from fewshot_jax.protocols import Example, Variables
+from fewshot_jax.runtime import devices
 from fewshot_jax.training import loop
 
 

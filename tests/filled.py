@@ -3,9 +3,10 @@
 import jax
 import numpy as np
 
-from fewshot_jax import methods, tensors
 from fewshot_jax.config import resolve
+from fewshot_jax.models import methods
 from fewshot_jax.protocols import Variables
+from fewshot_jax.runtime import tensors
 from tests import tiny
 
 

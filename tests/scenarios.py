@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jax._src.distributed import global_state
 
-from fewshot_jax import hosts
-from fewshot_jax.terminal import plain_errors
+from fewshot_jax.runtime import hosts
+from fewshot_jax.runtime.terminal import plain_errors
 from fewshot_jax.training.logbook import Logbook
 from fewshot_jax.training.monitor import Monitor
 from tests.counter import Values, saved, train

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewshot_jax import cli, flags, model_folder
-from fewshot_jax.config import differences, resolve, training_settings
+from fewshot_jax.commands import cli
+from fewshot_jax.config import differences, flags, resolve, training_settings
+from fewshot_jax.models import model_folder
 
 ROOT = Path(__file__).parents[1]
 

@@ -5,10 +5,13 @@ import json
 
 import pytest
 
-from fewshot_jax import command, devices, methods, model_folder
-from fewshot_jax.data import benchmarks, examples
+from fewshot_jax import command
+from fewshot_jax.data import benchmarks
 from fewshot_jax.evaluation.evaluator import Evaluator
-from fewshot_jax.evaluation.segmentation import Segmentation
+from fewshot_jax.models import methods, model_folder
+from fewshot_jax.runtime import devices
+from fewshot_jax.segmentation import examples
+from fewshot_jax.segmentation.task import Segmentation
 
 pytestmark = pytest.mark.slow
 

@@ -7,9 +7,10 @@ import sys
 import jax
 import pytest
 
-from fewshot_jax import command, devices, hosts
-from fewshot_jax import workdir as workdirs
+from fewshot_jax import command
 from fewshot_jax.errors import InputError
+from fewshot_jax.experiment import workdir as workdirs
+from fewshot_jax.runtime import devices, hosts
 from tests.fewshot_jax.data import folders
 from tests.processes import Run, checkpoints, lines, report, steps_logged
 
@@ -58,9 +59,9 @@ def test_sigterm_ends_a_long_preparation_at_once(tmp_path):
 
 def test_one_host_never_imports_the_cluster():
     code = (
-        "import sys; from fewshot_jax import hosts; "
+        "import sys; from fewshot_jax.runtime import hosts; "
         "hosts.on_first(hosts.check_for_stop); hosts.writing_alone(); "
-        "sys.exit('fewshot_jax.cluster' in sys.modules)"
+        "sys.exit('fewshot_jax.runtime.cluster' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

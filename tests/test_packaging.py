@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from fewshot_jax import cli, command
+from fewshot_jax import command
+from fewshot_jax.commands import cli
 from tests import docs, tiny
 
 ROOT = Path(__file__).parents[1]

@@ -3,8 +3,9 @@
 import jax
 import numpy as np
 
-from fewshot_jax import backbones, flags, methods
-from fewshot_jax.config import resolve
+from fewshot_jax import backbones
+from fewshot_jax.config import flags, resolve
+from fewshot_jax.models import methods
 from fewshot_jax.protocols import Batch
 
 VAT = [

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from fewshot_jax import documents, files, methods, model_folder
 from fewshot_jax.config import MAX_SIZE, MIN_SIZE, resolve
 from fewshot_jax.data import coco, fss, pascal
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.matching import spair
-from fewshot_jax.model_folder import ModelCard
+from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.protocols import Variables
-from fewshot_jax.tensors import Tensors
-from fewshot_jax.terminal import Parser, local_path
+from fewshot_jax.runtime import documents, files
+from fewshot_jax.runtime.tensors import Tensors
+from fewshot_jax.runtime.terminal import Parser, local_path
 from vat_jax import matching, released
 from vat_jax.config import default_config
 

@@ -4,9 +4,10 @@ import math
 
 import jax
 
-from fewshot_jax import devices, limits
 from fewshot_jax.errors import require
-from fewshot_jax.limits import GIB
+from fewshot_jax.models import limits
+from fewshot_jax.models.limits import GIB
+from fewshot_jax.runtime import devices
 from vat_jax.model import VAT, Level
 from vat_jax.vcm import strides
 

@@ -13,10 +13,11 @@ import optax
 from jaxtyping import Array, Bool, Float, Key, Real
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones, devices
+from fewshot_jax import backbones
 from fewshot_jax.backbones.features import Features
 from fewshot_jax.layers import cross_entropy
 from fewshot_jax.protocols import Batch, Logs, Tree, Variables
+from fewshot_jax.runtime import devices
 from vat_jax import edges, memory, priors
 from vat_jax.ablations import AGGREGATORS, DECODERS, EMBEDDINGS
 from vat_jax.config import ADDED_KEYS as ADDED_KEYS

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fewshot_jax import tensors
 from fewshot_jax.backbones import resnet
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.protocols import Variables
+from fewshot_jax.runtime import tensors
 
 _NAMES: tensors.Renames = (
     (r"^(state|params)/backbone/((params|batch_stats)/)?", "backbone/"),

@@ -7,8 +7,9 @@ from PIL import Image
 
 from benchmarks.speed import inputs, pipe
 from fewshot_jax.config import resolve
-from fewshot_jax.data import examples, loader, splits
+from fewshot_jax.data import loader, splits
 from fewshot_jax.data.records import Record, Source
+from fewshot_jax.segmentation import examples
 from tests.reference import recipe
 from vat_jax.config import default_config
 

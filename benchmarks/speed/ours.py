@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.speed import inputs, pipe, programs
-from fewshot_jax import devices, methods, model_folder
+from fewshot_jax.models import methods, model_folder
 from fewshot_jax.protocols import Batch, Variables
+from fewshot_jax.runtime import devices
 from vat_jax import memory
 
 

@@ -9,10 +9,12 @@ from jaxtyping import Array, Float, UInt8
 from ml_collections import ConfigDict
 
 from benchmarks.speed import inputs
-from fewshot_jax import backbones, devices, flags, methods
-from fewshot_jax.config import resolve
+from fewshot_jax import backbones
+from fewshot_jax.config import flags, resolve
 from fewshot_jax.layers import resize
+from fewshot_jax.models import methods
 from fewshot_jax.protocols import Batch, Method, Tree, Variables
+from fewshot_jax.runtime import devices
 from fewshot_jax.training import step
 from tests.reference import recipe
 from vat_jax import released

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fewshot_jax import tensors
 from fewshot_jax.backbones import dinov2, hub, resnet
 from fewshot_jax.backbones.features import Features
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.protocols import Tree
+from fewshot_jax.runtime import tensors
 
 _BACKBONES: dict[str, Callable[..., nn.Module]] = {
     "resnet50": functools.partial(resnet.ResNet, depths=(3, 4, 6, 3)),

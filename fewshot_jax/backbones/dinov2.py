@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
 from fewshot_jax.backbones.features import Features, standardise
-from fewshot_jax.tensors import Renames
+from fewshot_jax.runtime.tensors import Renames
 
 Tokens = Float[Array, "batch tokens dim"]
 

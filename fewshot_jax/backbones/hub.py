@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import huggingface_hub
 
-from fewshot_jax import files
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.runtime import files
 
 _NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Real
 
 from fewshot_jax.backbones.features import Features, standardise
 from fewshot_jax.layers import EPSILON, pointwise
-from fewshot_jax.tensors import Renames
+from fewshot_jax.runtime.tensors import Renames
 
 Norm = Callable[..., Float[Array, "*batch h w dim"]]
 

@@ -8,11 +8,12 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from ml_collections import ConfigDict
 
-from fewshot_jax.data import instances, labels, published, splits
+from fewshot_jax.data import published, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import listing, require
+from fewshot_jax.reading import instances, labels
 from fewshot_jax.reading.pictures import check_size
 
 CLASSES = (

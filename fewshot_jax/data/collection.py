@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fewshot_jax import files
-from fewshot_jax.data import layouts
 from fewshot_jax.data.division import spelling, tidy
 from fewshot_jax.data.fingerprints import fingerprint
-from fewshot_jax.data.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
-from fewshot_jax.data.layouts.tree import Tree, stem
 from fewshot_jax.data.records import Record, Source, encode_as
 from fewshot_jax.errors import require
+from fewshot_jax.reading import layouts
+from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
+from fewshot_jax.reading.layouts.tree import Tree, stem
 from fewshot_jax.reading.pictures import Undecodable, picture_orientation, read_picture
+from fewshot_jax.runtime import files
 
 _READERS_VERSION = 3  # Raise it when the same files would give other records.
 _DESCRIBING = (".txt", ".csv", ".yaml", ".yml")

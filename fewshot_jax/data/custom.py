@@ -10,13 +10,14 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from fewshot_jax.config import check_choice
-from fewshot_jax.data import collection, copies, division, layouts, splits
+from fewshot_jax.data import collection, copies, division, splits
 from fewshot_jax.data.collection import Root
 from fewshot_jax.data.division import MIN_PICTURES, Scene
 from fewshot_jax.data.records import Records
 from fewshot_jax.data.splits import Lists, Split, SplitName
 from fewshot_jax.errors import listing, require
-from fewshot_jax.files import user_path
+from fewshot_jax.reading import layouts
+from fewshot_jax.runtime.files import user_path
 
 _FEW_CLASSES = 3  # With no more than these, none can be spared for testing.
 _MOST_NAMED = 100  # COCO's test2017 alone has 40,670 pictures without masks.

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from fewshot_jax import files
 from fewshot_jax.data.episodes import Episode
 from fewshot_jax.data.splits import Split
 from fewshot_jax.errors import listing, require
+from fewshot_jax.runtime import files
 
 
 def to_text(episodes: Iterable[Episode]) -> str:

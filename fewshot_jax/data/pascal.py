@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from fewshot_jax import files
-from fewshot_jax.data import labels, published, splits
+from fewshot_jax.data import published, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import require
+from fewshot_jax.reading import labels
+from fewshot_jax.runtime import files
 
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle"),

@@ -5,8 +5,8 @@ import urllib.request
 from collections.abc import Sequence
 from http.client import HTTPException
 
-from fewshot_jax import files
 from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.runtime import files
 
 URL = (
     "https://raw.githubusercontent.com/Seokju-Cho/Volumetric-Aggregation-Transformer/"

@@ -17,8 +17,8 @@ from jaxtyping import Bool, UInt8
 from PIL import Image
 from tqdm import tqdm
 
-from fewshot_jax import files
 from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.runtime import files
 
 Mask = Bool[np.ndarray, "h w"]
 

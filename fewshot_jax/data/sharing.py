@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from fewshot_jax import files, hosts
 from fewshot_jax.data import records
 from fewshot_jax.data.records import DamagedFiles, Records, Source
-from fewshot_jax.files import Location
+from fewshot_jax.runtime import files, hosts
+from fewshot_jax.runtime.files import Location
 
 _SET = f"{records.LabelledPictures.name}/{records.FORMAT_VERSION}"  # Where TFDS puts the files.
 _LAST = "dataset_info.json"  # A set in a bucket is whole once it has this file.

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 from ml_collections import ConfigDict
 
-from fewshot_jax import files
 from fewshot_jax.data import sharing
 from fewshot_jax.data.records import Records, Source
 from fewshot_jax.errors import require
+from fewshot_jax.runtime import files
 
 SplitName = Literal["train", "val", "test"]
 

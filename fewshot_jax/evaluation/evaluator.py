@@ -12,11 +12,11 @@ from jax.sharding import Mesh
 from jaxtyping import UInt8
 from tqdm import tqdm
 
-from fewshot_jax import devices, hosts
 from fewshot_jax.data import loader
 from fewshot_jax.data.records import decode_picture, encode_png
 from fewshot_jax.errors import require
 from fewshot_jax.protocols import Example, Examples, Method, Row, Task, Tree, Variables
+from fewshot_jax.runtime import devices, hosts
 
 _SHEET_EPISODES = 10
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from fewshot_jax.data.splits import SYNONYMS
-from fewshot_jax.model_folder import UNKNOWN, ModelCard
+from fewshot_jax.models.model_folder import UNKNOWN, ModelCard
 
 # A number or a colour in place of a name. It says nothing outside its own data set.
 _NAMELESS = re.compile(r"\d+|(.* )?(class[ _]?\d+|#[0-9a-f]{6})", re.IGNORECASE)

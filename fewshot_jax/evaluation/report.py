@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from rich.console import Console
 from rich.table import Column, Table
 
-from fewshot_jax import files
 from fewshot_jax.errors import InputError
 from fewshot_jax.evaluation.intervals import MIN_QUERIES, Interval
-from fewshot_jax.files import Location
 from fewshot_jax.protocols import Row
+from fewshot_jax.runtime import files
+from fewshot_jax.runtime.files import Location
 
 FORMAT_VERSION = 2
 ROUNDED = "computed in "  # Begins the deviation of a score that is not in float32.

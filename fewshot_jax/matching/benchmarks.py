@@ -9,20 +9,20 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from fewshot_jax import files
 from fewshot_jax.config import check_choice
 from fewshot_jax.data import splits
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import overlap
-from fewshot_jax.evaluation.protocol import computation
 from fewshot_jax.evaluation.report import Display
 from fewshot_jax.matching import examples, pf_pascal, pf_willow, spair
 from fewshot_jax.matching.config import check
 from fewshot_jax.matching.records import MAX_POINTS, PairRecords
 from fewshot_jax.matching.task import Matching
-from fewshot_jax.model_folder import ModelCard
+from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.protocols import Examples, Keypoints, Tree
+from fewshot_jax.runtime import files
+from fewshot_jax.segmentation.protocol import computation
 
 BENCHMARKS = {"spair": spair, "pf_pascal": pf_pascal, "pf_willow": pf_willow}
 _SIZE = 512  # At which the paper scores.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from fewshot_jax import files
 from fewshot_jax.errors import require
 from fewshot_jax.reading.pictures import picture_orientation, upright
+from fewshot_jax.runtime import files
 
 Points = Float[np.ndarray, "points 2"]
 

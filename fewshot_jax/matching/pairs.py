@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from fewshot_jax import files
 from fewshot_jax.errors import require
 from fewshot_jax.reading.keypoints import read_matlab
+from fewshot_jax.runtime import files
 
 
 class Annotation(NamedTuple):

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from fewshot_jax import documents, files
 from fewshot_jax.data import pascal
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.matching.pairs import Annotation, Pair, annotation, lists_folder
+from fewshot_jax.runtime import documents, files
 
 FOLDER = "SPair-71k"
 LENGTH = "box"

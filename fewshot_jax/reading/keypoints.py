@@ -10,9 +10,9 @@ import numpy as np
 import scipy.io
 from jaxtyping import Float
 
-from fewshot_jax import documents, files
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import tables
+from fewshot_jax.runtime import documents, files
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|nan?", re.IGNORECASE)
 _AXES = (("x", "y"), ("col", "row"), ("column", "row"))

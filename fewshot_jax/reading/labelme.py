@@ -13,12 +13,12 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageDraw
 
-from fewshot_jax import documents, files
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import outlines, pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.masks import Key, Labels, check_classes
 from fewshot_jax.reading.paints import Codes
+from fewshot_jax.runtime import documents, files
 
 _BACKGROUND, _VOID = "_background_", "__ignore__"
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # labelme's own.

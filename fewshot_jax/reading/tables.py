@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fewshot_jax import files
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.runtime import files
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # A thousand and more, or three decimals?
 

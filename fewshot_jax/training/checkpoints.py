@@ -18,9 +18,9 @@ import numpy as np
 from jax.sharding import Sharding
 from orbax.checkpoint import v1 as ocp
 
-from fewshot_jax import devices, files, hosts, tensors
 from fewshot_jax.errors import InputError, listing, require
-from fewshot_jax.files import Location
+from fewshot_jax.runtime import devices, files, hosts, tensors
+from fewshot_jax.runtime.files import Location
 from fewshot_jax.training import ranking
 from fewshot_jax.training.ranking import Score
 from fewshot_jax.training.step import TrainState

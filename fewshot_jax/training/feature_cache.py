@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import UInt8
 
-from fewshot_jax import files, tensors
 from fewshot_jax.protocols import Example, Examples, Method, Tree, Variables
+from fewshot_jax.runtime import files, tensors
 
 
 class WithFeatures:

@@ -12,8 +12,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from fewshot_jax import files
-from fewshot_jax.files import Location
+from fewshot_jax.runtime import files
+from fewshot_jax.runtime.files import Location
 
 _METRICS = "metrics.jsonl"
 _PUBLISH_SECONDS = 60

@@ -11,11 +11,11 @@ import optax
 from jaxtyping import Array, Key
 from ml_collections import ConfigDict
 
-from fewshot_jax import devices, files, hosts, stopping
 from fewshot_jax.data import loader
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.files import Location
 from fewshot_jax.protocols import Examples, Logs, Method, Tree, Variables
+from fewshot_jax.runtime import devices, files, hosts, stopping
+from fewshot_jax.runtime.files import Location
 from fewshot_jax.training import ranking
 from fewshot_jax.training.checkpoints import Checkpoints
 from fewshot_jax.training.feature_cache import WithFeatures

@@ -9,10 +9,10 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from fewshot_jax import hosts
 from fewshot_jax.errors import require
-from fewshot_jax.files import Location
 from fewshot_jax.protocols import Logs
+from fewshot_jax.runtime import hosts
+from fewshot_jax.runtime.files import Location
 from fewshot_jax.training.logbook import Logbook
 
 

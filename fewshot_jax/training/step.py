@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, Key
 
-from fewshot_jax.devices import Layout
 from fewshot_jax.protocols import Batch, Logs, Method, Tree, Variables
+from fewshot_jax.runtime.devices import Layout
 
 
 class TrainState(NamedTuple):

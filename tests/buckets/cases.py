@@ -14,7 +14,8 @@ import pytest
 from etils import epath
 from PIL import Image
 
-from fewshot_jax import Segmenter, cli, command
+from fewshot_jax import Segmenter, command
+from fewshot_jax.commands import cli
 from tests import tiny
 from tests.processes import Run, checkpoints, lines, report
 

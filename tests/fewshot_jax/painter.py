@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from fewshot_jax import command, methods
+from fewshot_jax import command
 from fewshot_jax.config import base_config
+from fewshot_jax.models import methods
 from fewshot_jax.protocols import Variables
 
 

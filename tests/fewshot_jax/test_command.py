@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from fewshot_jax import backbones, command
-from fewshot_jax import workdir as workdirs
+from fewshot_jax.experiment import workdir as workdirs
 from tests import tiny
 from tests.fewshot_jax import painter
 from tests.fewshot_jax.painter import contents, run

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewshot_jax.comparison import runs, tables
+from fewshot_jax.commands.compare import runs, tables
 from tests.fewshot_jax import painter
 
 TRAINED, TESTED = ("b", "c", "d"), "a"

@@ -7,9 +7,10 @@ from pathlib import Path
 import jax
 import pytest
 
-from fewshot_jax import devices, methods
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
+from fewshot_jax.models import methods
+from fewshot_jax.runtime import devices
 from launch import sweep, tpu
 from launch.commands import flag_value
 from tests import docs, tiny

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewshot_jax import Segmenter, cli, command
+from fewshot_jax import Segmenter, command
+from fewshot_jax.commands import cli
 from fewshot_jax.data.records import Records, Source, folder_name
 
 pytestmark = pytest.mark.usefixtures("released")

@@ -9,8 +9,10 @@ import functools
 import jax
 import pytest
 
-from fewshot_jax import backbones, files, flags, methods, tensors
-from fewshot_jax.config import resolve
+from fewshot_jax import backbones
+from fewshot_jax.config import flags, resolve
+from fewshot_jax.models import methods
+from fewshot_jax.runtime import files, tensors
 from fewshot_jax.training.step import initial_state
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from fewshot_jax import command, flags
-from fewshot_jax.config import flatten
+from fewshot_jax import command
+from fewshot_jax.config import flags, flatten
 
 ROOT = Path(__file__).parents[2]
 MANUAL = json.loads(Path(__file__).with_name("manual.json").read_text())

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fewshot_jax import command, methods
+from fewshot_jax import command
 from fewshot_jax.config import resolve
-from fewshot_jax.evaluation.segmentation import Segmentation
+from fewshot_jax.models import methods
+from fewshot_jax.segmentation.task import Segmentation
 from taft_jax.deeplab import Decoder
 from taft_jax.transform import TAFT
 from tests import filled, tiny

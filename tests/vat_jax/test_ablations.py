@@ -11,9 +11,11 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import erf, softmax
 
-from fewshot_jax import command, methods, tensors
+from fewshot_jax import command
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
+from fewshot_jax.models import methods
+from fewshot_jax.runtime import tensors
 from tests import filled, tiny
 from vat_jax import method as vat
 from vat_jax import vcm

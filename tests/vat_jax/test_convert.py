@@ -13,10 +13,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from fewshot_jax import cli, files, methods, model_folder
+from fewshot_jax.commands import cli
 from fewshot_jax.data import pascal, published
 from fewshot_jax.errors import InputError
 from fewshot_jax.layers import resize
+from fewshot_jax.models import methods, model_folder
+from fewshot_jax.runtime import files
 from tests.reference import recipe
 from vat_jax import convert, released
 from vat_jax.convert import Origin

@@ -8,10 +8,11 @@ import numpy as np
 import optax
 import pytest
 
-from fewshot_jax import backbones, tensors
+from fewshot_jax import backbones
 from fewshot_jax.config import resolve
 from fewshot_jax.layers import cross_entropy, resize
 from fewshot_jax.protocols import Batch
+from fewshot_jax.runtime import tensors
 from fewshot_jax.training import step
 from tests.reference import recipe
 from vat_jax import method as vat

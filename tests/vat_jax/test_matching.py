@@ -7,10 +7,11 @@ import jax
 import numpy as np
 import pytest
 
-from fewshot_jax import devices, methods, model_folder
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
+from fewshot_jax.models import methods, model_folder
 from fewshot_jax.protocols import Keypoints
+from fewshot_jax.runtime import devices
 from tests import filled, processes, tiny
 from tests.fewshot_jax.matching import folders
 

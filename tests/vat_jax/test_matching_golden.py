@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from fewshot_jax import cli, methods, model_folder
+from fewshot_jax.commands import cli
 from fewshot_jax.matching.task import predict_flow
+from fewshot_jax.models import methods, model_folder
 from tests import tiny
 from tests.reference import recipe
 

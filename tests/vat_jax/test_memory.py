@@ -4,9 +4,11 @@ import math
 import jax
 import pytest
 
-from fewshot_jax import command, devices, methods
+from fewshot_jax import command
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
+from fewshot_jax.models import methods
+from fewshot_jax.runtime import devices
 from tests import tiny
 from tests.fewshot_jax.matching import folders
 from vat_jax import memory

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fewshot_jax import flags, methods, tensors
-from fewshot_jax.config import resolve
+from fewshot_jax.config import flags, resolve
 from fewshot_jax.layers import cross_entropy
+from fewshot_jax.models import methods
+from fewshot_jax.runtime import tensors
 from tests import filled, tiny
 from vat_jax import correlation, decoder, vcm
 
@@ -176,7 +177,7 @@ def test_bfloat16_keeps_float32_parameters_and_nearly_the_same_gradients(built):
 @pytest.mark.slow
 def test_models_import_without_the_data_stack():
     code = (
-        "import sys, vat_jax.method, taft_jax.method, fewshot_jax.model_folder;"
+        "import sys, vat_jax.method, taft_jax.method, fewshot_jax.models.model_folder;"
         "print(*{'grain', 'tensorflow_datasets', 'cv2'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

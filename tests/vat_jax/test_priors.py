@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fewshot_jax import methods
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.layers import cross_entropy
+from fewshot_jax.models import methods
 from tests import filled, tiny
 from tests.vat_jax.test_model import predict
 from vat_jax import correlation, edges, priors

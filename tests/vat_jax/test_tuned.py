@@ -10,9 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.special import erf
 
-from fewshot_jax import devices, methods
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
+from fewshot_jax.models import methods
+from fewshot_jax.runtime import devices
 from tests import tiny
 from vat_jax import layers, swin, vcm
 from vat_jax.correlation import Correlation, formed, pool_each

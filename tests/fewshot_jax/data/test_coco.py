@@ -6,8 +6,9 @@ import pytest
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 
-from fewshot_jax.data import benchmarks, coco, instances
+from fewshot_jax.data import benchmarks, coco
 from fewshot_jax.errors import InputError
+from fewshot_jax.reading import instances
 from tests.fewshot_jax.data import folders
 from tests.fewshot_jax.data.folders import SHAPE, box
 

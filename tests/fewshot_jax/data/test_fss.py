@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from fewshot_jax.data import benchmarks, examples, fss
+from fewshot_jax.data import benchmarks, fss
 from fewshot_jax.errors import InputError
+from fewshot_jax.segmentation import examples
 from tests.fewshot_jax.data import folders
 
 LISTS = {"fss/test.txt": b"owl\nabe's_flyingfish\n", "fss/trn.txt": b"owl\n"}

@@ -6,10 +6,12 @@ import shutil
 import pytest
 from PIL import Image
 
-from fewshot_jax import files, segmentation
-from fewshot_jax.data import benchmarks, episode_files, examples
+from fewshot_jax.data import benchmarks, episode_files
 from fewshot_jax.errors import InputError
-from fewshot_jax.model_folder import ModelCard
+from fewshot_jax.models.model_folder import ModelCard
+from fewshot_jax.runtime import files
+from fewshot_jax.segmentation import examples
+from fewshot_jax.segmentation import splits as segmentation
 from tests.fewshot_jax import painter
 from tests.fewshot_jax.data import folders
 from tests.fewshot_jax.data.exports import classes, pair, write

@@ -6,10 +6,10 @@ import types
 import numpy as np
 import pytest
 
-from fewshot_jax import flags
-from fewshot_jax.config import resolve
-from fewshot_jax.data import benchmarks, examples, loader
+from fewshot_jax.config import flags, resolve
+from fewshot_jax.data import benchmarks, loader
 from fewshot_jax.protocols import Variables
+from fewshot_jax.segmentation import examples
 from fewshot_jax.training.feature_cache import WithFeatures
 from tests.fewshot_jax.data import folders
 

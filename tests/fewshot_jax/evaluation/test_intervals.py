@@ -3,8 +3,9 @@ import functools
 import numpy as np
 import pytest
 
-from fewshot_jax.evaluation import intervals, metrics, report
+from fewshot_jax.evaluation import intervals, report
 from fewshot_jax.matching import pck
+from fewshot_jax.segmentation import metrics
 from tests.fewshot_jax.evaluation.simulation import as_pairs, coverage, drawn, scored
 
 # Each class's pictures, then the episodes, shots and queries.

@@ -7,7 +7,7 @@ from fewshot_jax.config import resolve
 from fewshot_jax.data import loader
 from fewshot_jax.errors import InputError
 from fewshot_jax.matching import benchmarks, pf_pascal, pf_willow, spair, views
-from fewshot_jax.model_folder import ModelCard
+from fewshot_jax.models.model_folder import ModelCard
 from tests import tiny
 from tests.fewshot_jax.matching import folders
 from tests.fewshot_jax.matching.folders import A, B

@@ -3,11 +3,12 @@ import dataclasses
 import jax
 import pytest
 
-from fewshot_jax import devices, methods
 from fewshot_jax.config import resolve
 from fewshot_jax.data import loader
 from fewshot_jax.errors import InputError
+from fewshot_jax.models import methods
 from fewshot_jax.protocols import Example
+from fewshot_jax.runtime import devices
 from fewshot_jax.training.feature_cache import WithFeatures
 from tests import tiny
 

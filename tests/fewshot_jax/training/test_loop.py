@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import pytest
 from orbax.checkpoint import v1 as ocp
 
-from fewshot_jax import hosts
 from fewshot_jax.errors import InputError
 from fewshot_jax.protocols import Variables
-from fewshot_jax.stopping import Stopped
-from fewshot_jax.terminal import plain_errors
+from fewshot_jax.runtime import hosts
+from fewshot_jax.runtime.stopping import Stopped
+from fewshot_jax.runtime.terminal import plain_errors
 from fewshot_jax.training.monitor import Monitor
 from tests import untouched
 from tests.counter import Counter, logged, saved, train

@@ -6,8 +6,8 @@ import optax
 import pytest
 from ml_collections import ConfigDict
 
-from fewshot_jax import devices
 from fewshot_jax.errors import InputError
+from fewshot_jax.runtime import devices
 from fewshot_jax.training.step import TrainState, train_step
 from tests import tiny
 

@@ -1,0 +1,1 @@
+"""The `fewshot` command and its subcommands."""

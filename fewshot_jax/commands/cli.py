@@ -1,0 +1,19 @@
+"""The `fewshot` command. Its subcommands are entry points, so a method can bring its own."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from fewshot_jax.runtime.terminal import Parser, plain_errors
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    commands = metadata.entry_points(group="fewshot_jax.commands")
+    parser = Parser(prog="fewshot", epilog="`fewshot COMMAND --help` explains each command.")
+    parser.add_argument("command", choices=sorted(commands.names))
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the command's own")
+    with plain_errors():
+        options = parser.parse_args(arguments[:1])  # The rest goes on whole, with any `--`.
+        commands[options.command].load()(arguments[1:])

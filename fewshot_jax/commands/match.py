@@ -1,0 +1,117 @@
+"""`fewshot match`: moves keypoints from one picture to another."""
+
+import functools
+import logging
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from fewshot_jax.data.records import encode_png
+from fewshot_jax.errors import require
+from fewshot_jax.evaluation.pictures import Picture
+from fewshot_jax.matching import drawing, frames
+from fewshot_jax.matching.flow import Flow, flow_at
+from fewshot_jax.matching.frames import Points
+from fewshot_jax.matching.task import predict_flow
+from fewshot_jax.matching.views import squash_picture
+from fewshot_jax.models import limits, methods, model_folder
+from fewshot_jax.reading.fitting import DRAWN_ON
+from fewshot_jax.reading.keypoints import read_keypoints
+from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.runtime import devices, files, stopping
+from fewshot_jax.runtime.results import OVERWRITE_HELP, Results, json_bytes
+from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
+
+FORMAT_VERSION = 1
+_OUTPUTS = ("matches.json", "matches.png", "warped.png")
+_LOG = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parser().parse_intermixed_args(arguments)
+    out = options.out
+    results = Results(out, "match", options.overwrite)
+    first, second = read_picture(options.first), read_picture(options.second)
+    frames.check_known(options.first, options.keypoints, options.drawn_on)
+    start = frames.frame(options.first, first.shape, options.drawn_on)
+    end = frames.frame(options.second, second.shape, options.drawn_on)
+    names, points = read_keypoints(options.keypoints, *start.size.tolist())
+    for path in (options.first, options.second, options.keypoints):
+        require(
+            not any((out / name).exists() and path.samefile(out / name) for name in _OUTPUTS),
+            f"A result would replace the input {path}. Pass another --out.",
+        )
+    folder = model_folder.find(options.model)
+    config = model_folder.read_card(folder).config
+    methods.check_task(config, "matching", options.model)
+
+    with stopping.at_once(), results:
+        results.claim(_OUTPUTS)
+        flow = _flow(folder, config, source=second, target=first)
+        shares = start.shares(points)
+        moved = shares + flow_at(flow, shares, 1)
+        made = [
+            _listed(names, points, end.points(moved)),
+            *_drawn(first, shares, second, moved, flow),
+        ]
+        results.store("matches", dict(zip(_OUTPUTS, made, strict=True)), {})
+        results.tidy()
+    _LOG.info("Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out)
+
+
+def _listed(names: Sequence[str], points: Points, moved: Points) -> bytes:
+    matches = [
+        {"name": name, "from": start.tolist(), "to": end.round(2).tolist()}
+        for name, start, end in zip(names, points, moved, strict=True)
+    ]
+    return json_bytes("matches", FORMAT_VERSION, {"matches": matches})
+
+
+def _drawn(
+    first: Picture, shares: Points, second: Picture, moved: Points, flow: Flow
+) -> list[bytes]:
+    lines = drawing.lines(first, shares * first.shape[1::-1], second, moved * second.shape[1::-1])
+    return [encode_png(lines), encode_png(drawing.warp(second, flow, first.shape))]
+
+
+def _flow(folder: files.Location, config: ConfigDict, source: Picture, target: Picture) -> Flow:
+    devices.keep_compiled_programs()
+    method = methods.build(config)
+    variables = model_folder.read_variables(folder, method, config)
+    pair = np.stack([squash_picture(picture, config.image_size) for picture in (source, target)])
+    with jax.default_matmul_precision(config.precision):
+        step = jax.jit(functools.partial(predict_flow, method))
+        limits.check_memory(step, variables, pair[None])
+        flow = np.asarray(step(variables, pair[None]))
+    require(np.isfinite(flow).all(), "The model's output is not finite. Check its weights.")
+    return flow[0]
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="fewshot match",
+        description="Moves keypoints from one picture to another of the same kind of object. "
+        f"Writes {', '.join(_OUTPUTS)}.",
+    )
+    add = functools.partial(parser.add_argument, type=local_path)
+    add("first", metavar="FROM", help="the picture that the keypoints are in")
+    add("second", metavar="TO", help="the picture to find them in")
+    add("--keypoints", required=True, metavar="FILE", help="x and y in pixels: CSV, JSON or .mat")
+    add(
+        "--model",
+        required=True,
+        type=local_or_bucket,
+        metavar="DIR",
+        help="a matching model's folder or workdir",
+    )
+    add("--out", required=True, metavar="DIR", help="a folder for the results")
+    parser.add_argument(
+        "--drawn-on",
+        choices=DRAWN_ON,
+        default="auto",
+        help="whether coordinates follow the pictures' EXIF orientation (default: auto)",
+    )
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
+    return parser

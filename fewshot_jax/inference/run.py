@@ -1,0 +1,174 @@
+"""One run of `fewshot segment` in its folder: what it keeps of earlier runs, and what it replaces.
+
+A result stands while its task, its picture and its files are unchanged. So carrying on after an
+interruption is no special case: the same command finds less to do.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from fewshot_jax.inference import outputs, queries
+from fewshot_jax.inference.classes import Legend
+from fewshot_jax.inference.outputs import COCO, PREDICTIONS, Entry
+from fewshot_jax.inference.prediction import Prediction
+from fewshot_jax.inference.supports import Supports
+from fewshot_jax.runtime import files, stopping
+from fewshot_jax.runtime.results import Results, content_digest
+
+_UNRECORDED = "unrecorded"  # The key of what was adopted. A query's key is the name of its mask.
+
+
+class Query(NamedTuple):
+    path: Path
+    stem: str
+
+    @property
+    def key(self) -> str:
+        return queries.folded(outputs.mask_name(self.stem))
+
+
+class Wanted(NamedTuple):
+    """The files that are written only on request."""
+
+    probabilities: bool
+    coco: bool
+
+
+def task_digest(model: files.Location, supports: Supports) -> str:
+    """Identifies all that decides a result, but for the query."""
+    parts = [(model / name).read_bytes() for name in ("config.json", "weights.safetensors")]
+    parts += [supports.pictures.tobytes(), supports.masks.tobytes()]
+    classes, palette = supports.legend
+    digests = [hashlib.sha256(part).hexdigest() for part in parts]
+    return files.digest([digests, classes, sorted(palette.items())])
+
+
+class Run(contextlib.AbstractContextManager["Run"]):
+    """Refuses a folder where work would be lost, and changes none before its first result."""
+
+    def __init__(
+        self, results: Results, task: str, legend: Legend, given: Sequence[Query], wanted: Wanted
+    ) -> None:
+        self._results, self._task, self._legend = results, task, legend
+        self._queries = {query.key: query for query in given}
+        # An export of the same task would otherwise fall behind the masks.
+        self._wanted = wanted._replace(
+            coco=wanted.coco or (self._same_task(COCO) and results.is_ours(COCO))
+        )
+        self._version = metadata.version("fewshot-jax")
+        self._summaries = [PREDICTIONS, *[COCO] * self._wanted.coco]
+        self._done = {key for key, query in self._queries.items() if self._stands(query)}
+        self._kept = [key for key in self._others() if self._same_task(key) and self._has_mask(key)]
+        self._unrecorded = [] if PREDICTIONS in results.groups else self._listed()
+        self._failed: list[dict[str, str]] = []
+        self._begun, self._summarised = False, 0
+
+    def __enter__(self) -> Self:
+        results, probabilities = self._results, self._wanted.probabilities
+        due = [query for key, query in self._queries.items() if key not in self._done]
+        names = [name for query in due for name in outputs.names(query.stem, probabilities)]
+        others = [results.groups[key] for key in self._others() if not self._same_task(key)]
+        stale = [name for group in others for name in group.files if results.is_ours(name)]
+        results.claim([*names, *self._summaries, *self._unrecorded], stale)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._begun or not self.remaining:
+            self._begin()
+            self._summarise()
+            self._results.tidy([*self._kept, *self._queries, *self._summaries])
+
+    @property
+    def remaining(self) -> int:
+        return len(self._queries) - len(self._done) - len(self._failed)
+
+    def entry(self, query: Query) -> Entry | None:
+        """Returns what is listed of a query that is done."""
+        return self._entry(query.key) if query.key in self._done else None
+
+    def add(self, query: Query, picture: str | None, prediction: Prediction) -> None:
+        """`picture` is the query's `content_digest`, from before it was read."""
+        contents = outputs.contents(
+            query.stem, prediction, self._legend, self._wanted.probabilities
+        )
+        entry = outputs.entry(query.path, query.stem, prediction, self._wanted.coco)
+        note = {"task": self._task, "picture": picture, "version": self._version, "entry": entry}
+        with stopping.deferred():
+            self._begin()
+            self._results.store(query.key, contents, note)
+            self._done.add(query.key)
+
+    def add_failure(self, query: Query, error: Exception) -> None:
+        with stopping.deferred():
+            self._begin()
+            self._failed.append({"query": outputs.text(query.path), "error": outputs.text(error)})
+
+    def keep_up(self) -> None:
+        """Rewrites the JSON files each time that they grow by a tenth, which takes linear time."""
+        if self._begun and self._count() > 1.1 * self._summarised:
+            self._summarise()
+
+    def _begin(self) -> None:
+        """Takes what does not stand off the lists, and then off the disk."""
+        if self._begun:
+            return
+        results = self._results
+        if self._unrecorded:
+            results.adopt(_UNRECORDED, set(self._unrecorded) - set(self._summaries))
+        for key in self._done:  # The picture may have moved.
+            self._entry(key)["query"] = outputs.text(self._queries[key].path)
+        self._summarise()
+        outdated = [key for key in self._queries if key not in self._done]
+        stale = [key for key in self._others() if not self._same_task(key)]
+        for key in [*[COCO] * (not self._wanted.coco), *stale, *outdated]:
+            results.discard(key)
+        self._begun = True
+
+    def _summarise(self) -> None:
+        keys = [*self._kept, *(key for key in self._queries if key in self._done)]
+        entries, note = list(map(self._entry, keys)), {"task": self._task}
+        if self._wanted.coco:
+            self._results.store(COCO, {COCO: outputs.coco(self._legend, entries)}, note)
+        listed = outputs.predictions(self._legend, entries, self._failed, self.remaining)
+        self._results.store(PREDICTIONS, {PREDICTIONS: listed}, note)
+        self._summarised = self._count()
+
+    def _count(self) -> int:
+        return len(self._kept) + len(self._queries) - self.remaining
+
+    def _entry(self, key: str) -> Entry:
+        return self._results.groups[key].note["entry"]
+
+    def _others(self) -> list[str]:
+        """Returns the keys of earlier results that this run has no query for."""
+        keys = self._results.groups
+        return [key for key in keys if key not in self._queries and key not in (PREDICTIONS, COCO)]
+
+    def _same_task(self, key: str) -> bool:
+        group = self._results.groups.get(key)
+        return group is not None and group.note.get("task") == self._task
+
+    def _has_mask(self, key: str) -> bool:
+        return self._results.exists(self._entry(key)["labels"])
+
+    def _stands(self, query: Query) -> bool:
+        if not self._same_task(query.key):
+            return False
+        written, note = self._results.groups[query.key]
+        return (
+            note["version"] == self._version
+            and written.keys() >= set(outputs.names(query.stem, self._wanted.probabilities))
+            and (not self._wanted.coco or "annotations" in note["entry"])
+            and note["picture"] is not None
+            and note["picture"] == content_digest(query.path)
+            and all(map(self._results.is_ours, written))
+        )
+
+    def _listed(self) -> list[str]:
+        """Without a record, `predictions.json` names the results. Any may have been edited."""
+        names = outputs.listed_in(self._results.out)
+        return [name for name in names if self._results.holds(name) and self._results.exists(name)]

@@ -1,0 +1,144 @@
+"""A trained model as data: `config.json` and `weights.safetensors`. Nothing in it is executed."""
+
+import dataclasses
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+from ml_collections import ConfigDict
+
+from fewshot_jax import backbones
+from fewshot_jax.backbones import hub
+from fewshot_jax.backbones.features import IMAGENET_MEAN, IMAGENET_STD
+from fewshot_jax.backbones.hub import Reference
+from fewshot_jax.config import PATH_KEYS, training_settings
+from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.models import limits, methods
+from fewshot_jax.protocols import Method, Variables
+from fewshot_jax.runtime import files, tensors
+from fewshot_jax.runtime.files import Location
+
+FORMAT_VERSION = 1
+UNKNOWN = "(unknown)"  # Stands for the classes or the pictures that a model's card does not list.
+_RESIZES = {
+    "segmentation": "squash: OpenCV's INTER_LINEAR for pictures, INTER_NEAREST for masks",
+    "matching": "squash: Pillow's BILINEAR",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelCard:
+    """All that a model folder says besides its weights."""
+
+    config: ConfigDict
+    training_classes: list[str]
+    checkpoint: str  # How it was chosen.
+    step: int | None  # None where it was trained elsewhere.
+    backbone: Reference | None = None  # Of the folder that it came from, if that did not hold it.
+    training_pictures: frozenset[str] = frozenset({UNKNOWN})  # Digests of their pixels.
+
+    @property
+    def experiment(self) -> str | None:
+        """A short digest that the folds of one experiment share."""
+        settings = training_settings(self.config) | {"fold": None}
+        settings["backbone.weights"] = Path(self.config.backbone.weights).name
+        return None if self.step is None else files.digest(sorted(settings.items()))[:12]
+
+
+def save(folder: Location, card: ModelCard, variables: Variables) -> None:
+    """Writes a whole model, or leaves the one that is there."""
+    variables = jax.tree.map(lambda x: np.array(x, order="C"), variables)
+    broken = [
+        k for k, x in tensors.flatten(variables._asdict()).items() if not np.isfinite(x).all()
+    ]
+    require(
+        not broken,
+        f"{folder} was not written, since {len(broken)} tensors are not finite. If training "
+        f"diverged, lower its learning rate. The first are:{listing(broken[:5])}",
+    )
+    backbone, reference = card.config.backbone, None
+    if backbone.by_reference:
+        frozen = variables.state.get("backbone")
+        reference = backbones.refer(backbone.name, backbone.weights, frozen, card.backbone)
+    if reference:
+        variables = variables._replace(state=variables.state | {"backbone": {}})
+    content = {
+        "config": _without_paths(card.config),
+        "preprocessing": {
+            "size": card.config.image_size,
+            "resize": _RESIZES[methods.task(card.config)],
+            "mean": IMAGENET_MEAN,
+            "std": IMAGENET_STD,
+        },
+        "backbone": reference and reference._asdict(),
+        "training_classes": card.training_classes,
+        "checkpoint": card.checkpoint,
+        "step": card.step,
+        "training_pictures": " ".join(sorted(card.training_pictures)),
+    }
+    with files.together(folder, "weights.safetensors", "config.json") as (weights, described):
+        files.write(weights, safetensors.numpy.save(tensors.flatten(variables._asdict())))
+        files.write_json(described, "model", FORMAT_VERSION, content)
+
+
+def bundled() -> Path:
+    """Returns the folder of the model that ships."""
+    return Path(__file__).parents[1] / "bundled"
+
+
+def find(path: Location, hint: str = "") -> Location:
+    """Returns the model folder that `path` is or, as a workdir, holds. "bundled" names ours."""
+    if path == Path("bundled") and not path.exists():
+        return bundled()
+    folder = path / "model" if (path / "model").is_dir() else path
+    missing = [
+        name for name in ("config.json", "weights.safetensors") if not (folder / name).exists()
+    ]
+    require(
+        not missing,
+        f"{path} holds no model: it lacks {' and '.join(missing)}. Give a model folder, or the "
+        f"workdir of a finished run. {hint}".strip(),
+    )
+    return folder
+
+
+def read_card(folder: Location) -> ModelCard:
+    saved = files.read_json(folder / "config.json", "model", FORMAT_VERSION)
+    try:
+        config = methods.saved_config(saved["config"], folder / "config.json")
+        limits.check_sizes(config, folder / "config.json")
+        backbone = Reference(**saved["backbone"]) if saved.get("backbone") else None
+        pictures = frozenset(saved.get("training_pictures", UNKNOWN).split())
+        classes = saved["training_classes"]
+        return ModelCard(config, classes, saved["checkpoint"], saved["step"], backbone, pictures)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{folder}/config.json is damaged ({error!r}). Restore it.") from None
+
+
+def read_variables(folder: Location, method: Method, config: ConfigDict) -> Variables:
+    weights = {**tensors.read(folder / "weights.safetensors")}
+    if reference := read_card(folder).backbone:
+        backbone = backbones.follow(config.backbone.name, reference)
+        weights |= tensors.flatten({"state": {"backbone": backbone}})
+    filled = tensors.fill(
+        methods.shapes(method, config)._asdict(),
+        weights,
+        remedy=f"Leave the backbone and model keys as {folder}/config.json has them.",
+    )
+    return Variables(**filled)
+
+
+def _without_paths(config: ConfigDict) -> dict[str, Any]:
+    """A model is for sharing, so it does not say where its author kept their files."""
+    config = ConfigDict(config.to_dict())
+    config.update_from_flattened_dict(dict.fromkeys(PATH_KEYS))
+    if not hub.is_name(config.backbone.weights):
+        config.backbone.weights = PureWindowsPath(config.backbone.weights).name
+    return jax.tree.map(_without_folders, config.to_dict())  # A method may have paths of its own.
+
+
+def _without_folders(value: Any) -> Any:
+    is_path = isinstance(value, str) and value.startswith(("/", "~/", "gs://"))
+    return Path(value).name if is_path else value

@@ -1,0 +1,57 @@
+"""labelme's JSON file for each picture."""
+
+import functools
+from pathlib import Path
+
+from fewshot_jax.reading import labelme
+from fewshot_jax.reading.layouts.items import NO_PICTURE, Drawn, Found, Frame, Item, Skip
+from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part_of, stem
+from fewshot_jax.runtime import documents, files
+
+MARKS = "a NAME.json with shapes for each picture"
+
+
+def recognises(tree: Tree) -> bool:
+    return any(tree.mentions(name, "shapes") for name in tree.ending(".json"))
+
+
+def scan(tree: Tree, kind: str) -> Found:
+    items = []
+    for name in tree.ending(".json"):
+        beside = tree.pictures_at(stem(name))
+        if not (beside or tree.mentions(name, "shapes")):
+            continue
+        path = tree.paths[name]
+        side = part_of(name.parent)
+        # People rename a picture and its JSON together, which leaves imagePath behind.
+        picture = None if len(beside) == 1 else _picture(tree, name)
+        if beside and picture not in beside:
+            picture = beside[0]
+        draw = functools.partial(_draw, path, tree.paths[picture] if picture else None)
+        if picture:
+            items.append(Item(picture, name, draw, side))
+        else:
+            items.append(Item(name, name, draw, side, functools.partial(_embedded, path)))
+    return Found(items, [])
+
+
+def _picture(tree: Tree, name: Name) -> Name | None:
+    try:
+        document = documents.parse_json(files.read_text(tree.paths[name]), name, "")
+        written = as_name(document["imagePath"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None  # Reading the annotation will name the fault.
+    found = tree.find(name.parent / written) or tree.find(name.parent / written.name)
+    return found if found and found in tree.pictures_at(stem(found)) else None
+
+
+def _embedded(path: Path) -> bytes:
+    if data := labelme.read(path).picture_data:
+        return data
+    raise Skip(NO_PICTURE)
+
+
+def _draw(path: Path, picture: Path | None, frame: Frame) -> Drawn:
+    source = picture or _embedded(path)
+    labels = labelme.read_for(path, source, frame.shape, frame.orientation, frame.drawn_on)
+    return Drawn(labels.masks, labels.void)

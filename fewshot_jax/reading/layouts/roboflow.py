@@ -1,0 +1,61 @@
+"""Roboflow's Semantic Segmentation Masks export: class ids, named in _classes.csv."""
+
+import csv
+import functools
+from pathlib import Path
+
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, named
+from fewshot_jax.reading.layouts.tree import Tree, part_of
+from fewshot_jax.runtime import files
+
+MARKS = "_classes.csv beside NAME.jpg and NAME_mask.png"
+
+
+def recognises(tree: Tree) -> bool:
+    return bool(tree.called("_classes.csv"))
+
+
+def scan(tree: Tree, kind: str) -> Found:
+    items, orphans, masks = [], [], []
+    for table in tree.called("_classes.csv"):
+        names = read_classes(tree.paths[table])
+        for mask in tree.pictures:
+            if mask.parent != table.parent or not mask.stem.endswith("_mask"):
+                continue
+            masks.append(mask)
+            if pictures := tree.pictures_at(mask.parent / mask.stem.removesuffix("_mask")):
+                draw = functools.partial(_draw, tree.paths[mask], names, tree.paths[table])
+                items.append(Item(pictures[0], mask, draw, part_of(table.parent)))
+            else:
+                orphans.append(str(mask))
+    return Found(items, orphans, masks)
+
+
+def read_classes(path: Path) -> dict[int, str]:
+    names: dict[int, str] = {}
+    rows = csv.reader(files.read_text(path).splitlines(), skipinitialspace=True)
+    for row in rows:
+        match [cell.strip() for cell in row if cell.strip()]:
+            case []:
+                pass
+            case [id_, name] if id_.isdecimal() and names.get(int(id_), name) == name:
+                names[int(id_)] = name
+            case [heading, _] if heading.lower() == "pixel value":
+                pass
+            case _:
+                raise InputError(
+                    f"Line {rows.line_num} of {path} is not a new pixel value, a comma and a "
+                    "class. Correct it, or export again as Semantic Segmentation Masks."
+                )
+    require(names, f"{path} names no class. Export again as Semantic Segmentation Masks.")
+    require(
+        names.get(0, "background").lower() == "background",
+        f"{path} calls pixel value 0 {names.get(0)}, and 0 is the background. Call it background, "
+        "or number the classes from 1.",
+    )
+    return names
+
+
+def _draw(path: Path, names: dict[int, str], table: Path, frame: Frame) -> Drawn:
+    return named(frame.read(path, "ids"), names, path, str(table))

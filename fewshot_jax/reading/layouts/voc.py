@@ -1,0 +1,125 @@
+"""PASCAL VOC's folders, which labelme's converter and CVAT also write."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from fewshot_jax.data import pascal
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, Skip, named
+from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part, part_of, stem
+from fewshot_jax.reading.pictures import opened
+from fewshot_jax.runtime import files
+
+MARKS = "JPEGImages beside SegmentationClass"
+ONLY_VOID = "pictures whose masks are only void (set data.mask_kind=binary if white is the object)"
+_MASK_FOLDERS = ("SegmentationClassAug", "SegmentationClassPNG", "SegmentationClass")
+_PASCAL_NAME = re.compile(r"(20(0[7-9]|1[0-2])_)?\d{6}")
+
+Reader = Callable[[Path, Frame], Drawn]
+
+
+def recognises(tree: Tree) -> bool:
+    return bool(mask_folders(tree))
+
+
+def scan(tree: Tree, kind: str) -> Found:
+    return pair(tree, functools.partial(_reader, tree, kind))
+
+
+def mask_folders(tree: Tree) -> dict[Name, Name]:
+    """Returns the masks' folder of each data set in the tree."""
+    folders = {f for parent in {n.parent for n in tree.pictures} for f in (parent, *parent.parents)}
+    return {f.parent: f for name in _MASK_FOLDERS[::-1] for f in sorted(folders) if f.name == name}
+
+
+def pair(tree: Tree, reader: Callable[[Name], Reader]) -> Found:
+    """Gives each mask its picture. `reader` returns how to read the masks of a data set."""
+    items, orphans = [], []
+    for base, folder in mask_folders(tree).items():
+        require(
+            any(name.is_relative_to(base / "JPEGImages") for name in tree.pictures),
+            f"{tree.root / base} has masks and no pictures. Put them in its JPEGImages folder. "
+            "CVAT does so when it exports with Save images.",
+        )
+        read, parts = reader(base), _parts(tree, base)
+        for mask in (name for name in tree.pictures if name.is_relative_to(folder)):
+            id_ = stem(mask.relative_to(folder))
+            if pictures := tree.pictures_at(base / "JPEGImages" / id_):
+                draw = functools.partial(read, tree.paths[mask])
+                items.append(Item(pictures[0], mask, draw, parts.get(id_, part_of(base))))
+            else:
+                orphans.append(str(mask))
+    return Found(items, orphans, [name for name in tree.pictures if "JPEGImages" not in name.parts])
+
+
+def mode(path: Path) -> str:
+    with opened(path, str(path)) as image:
+        return image.mode
+
+
+def _parts(tree: Tree, base: Name) -> dict[Name, str | None]:
+    lists = [n for n in tree.ending(".txt") if n.parent == base / "ImageSets/Segmentation"]
+    return {
+        as_name(line): side
+        for side in ("test", "train")  # Lists that overlap are no division.
+        for name in lists
+        if part(name.stem) == side
+        for line in files.read_text(tree.paths[name]).splitlines()
+    }
+
+
+def _reader(tree: Tree, kind: str, base: Name) -> Reader:
+    names: list[str | None] = [None, *pascal.CLASSES] if _is_pascal(tree, base) else []
+    table = "PASCAL's list, which applies without a class_names.txt,"
+    if own := tree.find(base / "class_names.txt"):
+        lines = [line.strip() for line in files.read_text(tree.paths[own]).strip().splitlines()]
+        lines = [line for line in lines if line != "__ignore__"]
+        table = str(tree.paths[own])
+        require(
+            lines and lines[0].strip("_").lower() == "background",
+            f"{table} must begin with _background_, which is id 0. Add that line.",
+        )
+        names = [None, *lines[1:]]
+    by_key = {key: name for i, name in enumerate(names) for key in (i, _colour(i))}
+    ids: dict[object, int] = {_colour(i): i for i in range(256)}
+
+    def read(path: Path, frame: Frame) -> Drawn:
+        chosen = kind
+        if kind == "auto":
+            chosen = "colours" if mode(path).startswith("RGB") else "ids"
+        labels = frame.read(path, chosen)
+        if kind == "auto" and not labels.masks and labels.void.any():
+            raise Skip(ONLY_VOID)
+        if chosen == "binary" and len(names) != 2:  # Joined classes take no one class's name.
+            return Drawn(dict(zip([tree.name], labels.masks.values(), strict=False)), labels.void)
+        if not names:
+            return Drawn({ids.get(key, key): m for key, m in labels.masks.items()}, labels.void)
+        return named(labels, by_key, path, table)
+
+    return read
+
+
+def _is_pascal(tree: Tree, base: Name) -> bool:
+    """People copy PASCAL's folders and file names, but not its sizes and void outlines too."""
+    folder = mask_folders(tree)[base]
+    masks = [name for name in tree.pictures if name.is_relative_to(folder)]
+    named_so = all(_PASCAL_NAME.fullmatch(name.stem) for name in masks)
+    return named_so and any(_has_pascals_form(tree.paths[name]) for name in masks[:5])
+
+
+def _has_pascals_form(path: Path) -> bool:
+    with contextlib.suppress(InputError), opened(path, str(path)) as image:
+        if max(image.size) <= 500:  # The first channel of VOC's void colour is 224.
+            values = np.atleast_3d(np.asarray(image))[..., 0]
+            return bool(np.isin(values, (224, 255)).any() and ((values > 0) & (values < 224)).any())
+    return False
+
+
+def _colour(id_: int) -> tuple[int, ...]:
+    """VOC's palette deals an id's bits out to the three channels, from their top bits down."""
+    return tuple(sum((id_ >> 3 * i + c & 1) << 7 - i for i in range(3)) for c in range(3))

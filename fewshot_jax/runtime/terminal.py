@@ -1,0 +1,108 @@
+"""How every command talks to its user: one message for a fault, and no traceback."""
+
+import argparse
+import contextlib
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jax
+from absl.logging import get_absl_logger
+
+from fewshot_jax.errors import InputError
+from fewshot_jax.runtime.files import Location, location, user_path
+
+_CLOUD_CLIENTS = ("gcsfs", "google.", "aiohttp")  # Their errors share no base class.
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See --help.")
+
+    def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Takes what follows `--` as paths. argparse's own loses the `--` between its passes."""
+        cut = args.index("--") if "--" in args else len(args)
+        paths = [f"./{text}" if text.startswith("-") else text for text in args[cut + 1 :]]
+        return super().parse_intermixed_args([*args[:cut], *paths], namespace)
+
+
+def local_path(text: str) -> Path:
+    if "://" in text:
+        raise argparse.ArgumentTypeError(f"{text} must be a local path")
+    return user_path(text)
+
+
+def local_or_bucket(text: str) -> Location:
+    try:
+        return location(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error).removesuffix(".")) from None
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Ends a command with one message, and no traceback, where the user can mend the cause."""
+    try:
+        with _own_messages(), _no_echoes():
+            yield
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sys.exit(
+            "Error: the device is out of memory. Use fewer shots. In a run, you can also lower "
+            "train.micro_batch, train.queries or eval.batch_size, or set dtype=bfloat16."
+        )
+    except KeyboardInterrupt as stop:
+        print("Interrupted. It is safe to run the same command again.", file=sys.stderr)
+        sys.exit(128 + getattr(stop, "number", signal.SIGINT))
+    except Exception as error:
+        if not type(error).__module__.startswith(_CLOUD_CLIENTS):
+            raise
+        sys.exit(f"Error: Cloud Storage failed ({error}). Check the path and your credentials.")
+
+
+@contextlib.contextmanager
+def log_level(name: str, level: int) -> Iterator[None]:
+    log = logging.getLogger(name)
+    before = log.level
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.setLevel(before)
+
+
+@contextlib.contextmanager
+def _own_messages() -> Iterator[None]:
+    log, handler = logging.getLogger("fewshot_jax"), logging.StreamHandler()
+    propagate, log.propagate = log.propagate, False  # absl would print each message again.
+    log.addHandler(handler)
+    try:
+        with log_level(log.name, logging.INFO):
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = propagate
+
+
+@contextlib.contextmanager
+def _no_echoes() -> Iterator[None]:
+    """gcsfs logs each error that it raises, and Orbax a traceback for each array that fails."""
+
+    def not_orbax(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    get_absl_logger().addFilter(not_orbax)
+    report = sys.unraisablehook  # The arrays that were still under way come back too late.
+    sys.unraisablehook = lambda x: None if "loop is closed" in str(x.exc_value) else report(x)
+    try:
+        with log_level("gcsfs", logging.CRITICAL), log_level("asyncio", logging.CRITICAL):
+            yield
+    finally:
+        sys.unraisablehook = report
+        get_absl_logger().removeFilter(not_orbax)

@@ -1,0 +1,1 @@
+"""The segmentation task: its episodes, scores and protocols."""

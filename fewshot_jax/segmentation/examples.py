@@ -1,0 +1,183 @@
+"""From episodes to arrays: read, augment, and squash to the model's input size."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, UInt8
+from ml_collections import ConfigDict
+
+from fewshot_jax.data import augment, episode_files, episodes
+from fewshot_jax.data.episodes import Episode, Sampler
+from fewshot_jax.data.records import Mask, Records
+from fewshot_jax.data.splits import Split
+from fewshot_jax.data.zoom import zoom
+from fewshot_jax.errors import require
+from fewshot_jax.protocols import Example
+from fewshot_jax.reading.squashing import resize_mask, squash_mask, squash_picture
+from fewshot_jax.runtime.files import user_path
+
+Picture = UInt8[np.ndarray, "h w 3"]
+Masks = Bool[np.ndarray, "n h w"]  # The class's, and in training on one's own data also void.
+Augmentation = Callable[[Picture, Masks, np.random.Generator], tuple[Picture, Masks]]
+
+_BALANCED_EPISODES_PER_CLASS = 6000
+
+
+class Truth(NamedTuple):
+    """An episode's queries' masks, at the pictures' own sizes."""
+
+    episode: Episode
+    masks: Sequence[Mask]
+    voids: Sequence[Mask]
+
+
+@dataclasses.dataclass(frozen=True)
+class SegmentationExamples:
+    records: Records
+    sampler: Sampler
+    count: int
+    shots: int
+    size: int
+    augmentation: Augmentation | None = None
+    seed: int = 0
+    share: slice | None = None  # Of each episode's pictures, where other hosts read the rest.
+    # The classes of data that may leave things unmarked. Its void stays out of the loss.
+    partly_labelled: Collection[int] = ()
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Example:
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        episode = self.sampler(index)
+        shots, ids = len(episode.supports), episode.supports + episode.queries
+        own = range(len(ids))[self.share or slice(None)]
+        pictures, masks, voids = zip(
+            *(
+                self._read(id_, episode.class_id) if i in own else _blank(self.size)
+                for i, id_ in enumerate(ids)
+            ),
+            strict=True,
+        )
+        truth = Truth(episode, masks[shots:], voids[shots:])
+        layers = [
+            np.stack([mask, void] if self.partly_labelled else [mask])
+            for mask, void in zip(masks, voids, strict=True)
+        ]
+        pairs = list(zip(pictures, layers, strict=True))
+        if self.augmentation:
+            # A generator for each picture, so that none depends on the ones before it.
+            rngs = episodes.generator(self.seed, episodes.AUGMENTATION, index).spawn(len(ids))
+            for i in own:
+                pairs[i] = self.augmentation(*pairs[i], rngs[i])
+        squashed = np.array([[squash_mask(m, self.size) for m in pair[1]] for pair in pairs])
+        return Example(
+            np.stack([squash_picture(picture, self.size) for picture, _ in pairs]),
+            squashed[:, 0],
+            truth,
+            absent=self.shots - shots,
+            void=squashed[:, 1] if self.partly_labelled else None,
+        )
+
+    def _read(self, id_: str, class_id: int) -> tuple[Picture, Mask, Mask]:
+        picture, mask, void = self.records.read(id_, class_id)
+        if self.partly_labelled and not mask.any():
+            # The class may be here unmarked. Only what is marked as another is known not to be it.
+            others = (c for c in self.records.classes[id_] if c in self.partly_labelled)
+            void = void | ~np.any([self.records.read(id_, c)[1] for c in others], axis=0)
+        return picture, mask, void
+
+
+def _blank(size: int) -> tuple[Picture, Mask, Mask]:
+    empty = np.zeros((size, size), bool)
+    return np.zeros((size, size, 3), np.uint8), empty, empty
+
+
+def for_training(
+    config: ConfigDict, split: Split, share: slice | None = None
+) -> SegmentationExamples:
+    train = config.train
+    if train.sampler == "lines":
+        require(train.queries == 1, "Several train.queries need train.sampler=classes.")
+        sampler = episodes.by_lines(split.lists, train.shots, config.seed)
+    else:
+        sampler = episodes.by_classes(split.lists, train.shots, train.queries, config.seed)
+    if train.absent:
+        sampler = episodes.with_absences(
+            sampler, split.lists, train.absent, config.seed, split.roots
+        )
+    return SegmentationExamples(
+        split.records,
+        sampler,
+        train.steps * train.batch_size,
+        train.shots,
+        config.image_size,
+        functools.partial(_augment, config),
+        config.seed,
+        share,
+        split.lists.names if is_partly_labelled(config) else (),
+    )
+
+
+def is_partly_labelled(config: ConfigDict) -> bool:
+    """Whether training batches carry void. The published protocols train on it as background."""
+    # FSS-1000 marks one class in a picture, which matters only if it is asked about another.
+    return config.data.name == "custom" or (config.data.name == "fss" and config.train.absent > 0)
+
+
+def for_validation(config: ConfigDict, split: Split) -> SegmentationExamples:
+    count = min(_count(config, split), config.eval.validation_episodes)
+    return _fixed(config, split, _sample(config.eval, split, count))
+
+
+def for_testing(config: ConfigDict, split: Split) -> SegmentationExamples:
+    settings = config.eval
+    if settings.episode_file:
+        listed = episode_files.read(user_path(settings.episode_file), split, settings.shots)
+        return _fixed(config, split, listed[: settings.episodes])
+    return _fixed(config, split, _sample(settings, split, _count(config, split)))
+
+
+def _count(config: ConfigDict, split: Split) -> int:
+    if config.data.name == "custom":  # No paper says how many.
+        return config.eval.episodes or episodes.covering(split.lists, config.eval.sampler)
+    return config.eval.episodes or protocol_count(config.eval.sampler, split)
+
+
+def protocol_count(sampler: str, split: Split) -> int:
+    """Returns the number of episodes that the sampler's paper scores."""
+    if sampler == "released":
+        return split.lists.test_episodes
+    return _BALANCED_EPISODES_PER_CLASS * len(split.lists.names)
+
+
+def _sample(settings: ConfigDict, split: Split, count: int) -> list[Episode]:
+    if settings.sampler == "released":
+        return episodes.released(split.lists, settings.shots, count, settings.seed)
+    return episodes.balanced(split.lists, settings.shots, settings.queries, count, settings.seed)
+
+
+def _fixed(config: ConfigDict, split: Split, chosen: list[Episode]) -> SegmentationExamples:
+    return SegmentationExamples(
+        split.records, chosen.__getitem__, len(chosen), config.eval.shots, config.image_size
+    )
+
+
+def _augment(
+    config: ConfigDict, picture: Picture, masks: Masks, rng: np.random.Generator
+) -> tuple[Picture, Masks]:
+    if config.data.zoom:
+        picture, masks = zoom(picture, masks, rng, config.data.zoom)
+    if config.data.photometric:
+        picture = augment.photometric(picture, rng)
+    if config.data.geometric:
+        if masks.shape[1:] != picture.shape[:2]:  # FSS-1000 has such a pair.
+            masks = np.stack([resize_mask(mask, *picture.shape[:2]) for mask in masks])
+        picture, masks = augment.geometric(
+            picture, masks, rng, config.image_size, config.data.scale_range
+        )
+    return picture, masks

@@ -1,0 +1,115 @@
+"""The steps must be those that a run takes, and must lower for a TPU. None needs libtpu."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.sharding import AbstractMesh
+
+from fewshot_jax.commands.fit import program
+from fewshot_jax.config import resolve
+from fewshot_jax.data import benchmarks, loader
+from fewshot_jax.models import methods
+from fewshot_jax.runtime import devices
+from fewshot_jax.segmentation import examples
+from fewshot_jax.segmentation import task as segmentation
+from fewshot_jax.training.feature_cache import WithFeatures
+from tests import tiny
+from tests.fewshot_jax.matching import folders
+
+
+def exported(config, chips):
+    def stage(step):
+        return jax.export.export(step, platforms=["tpu"])
+
+    return program.steps(resolve(config), AbstractMesh((chips,), ("data",)), "tpu", stage)
+
+
+def check(config, chips, training, evaluation):
+    """`training` and `evaluation` are the episodes and pictures that each chip must get."""
+    for step, share in zip(exported(config, chips).values(), (training, evaluation), strict=True):
+        module, pictures = step.program, step.batch.pictures
+        assert (module.platforms, module.nr_devices) == (("tpu",), chips)
+        given = zip(module.in_avals, module.in_shardings_jax(step.sharding.mesh), strict=True)
+        (sharding,) = [s for x, s in given if x.shape == pictures.shape]
+        assert sharding.shard_shape(pictures.shape)[:2] == share
+        assert "callback" not in module.mlir_module()  # A step must not wait for its host.
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "chips", "shares"),
+    [
+        ("demo", [*tiny.VAT, "--config.train.batch_size=64"], 32, [(2, 2), (4, 2)]),
+        ("taft_demo", [*tiny.TAFT, "--config.eval.scales=(1.3,)"], 16, [(1, 1), (1, 6)]),
+    ],
+    ids=["vat", "taft"],
+)
+def test_small_models_lower_for_a_pod(name, flags, chips, shares):
+    check(tiny.config(name, flags, eval__queries=shares[1][1] - 1), chips, *shares)
+
+
+@pytest.mark.slow
+def test_the_papers_vat_lowers_for_a_v5e_16():
+    check(tiny.config("pascal", []), 16, (1, 2), (1, 2))
+
+
+@pytest.mark.verify
+def test_the_papers_taft_and_a_small_matcher_lower_for_a_v5e_16():
+    check(tiny.config("taft_pascal", []), 16, (1, 1), (1, 6))
+    matcher = tiny.config("pf_willow_small", folders.TINY, train__batch_size=16)
+    check(matcher, 16, (1, 2), (4, 2))
+
+
+def test_an_operation_that_only_a_cpu_has_is_found(monkeypatch):
+    def scores(task, method, variables, batch):
+        return jnp.linalg.eigvals(batch.masks.astype(float))
+
+    monkeypatch.setattr(segmentation.Segmentation, "scores", scores)
+    monkeypatch.setattr(program, "jit_step", lambda *_: jax.jit(lambda *shapes: 0))  # For speed.
+    with pytest.raises(NotImplementedError, match=r"eig.*tpu"):
+        exported(tiny.config("taft_demo", tiny.TAFT), 4)
+
+
+def test_only_training_on_ones_own_data_takes_void():
+    config = resolve(tiny.config("taft_demo", tiny.TAFT, data__name="custom"))
+    steps = program.steps(config, devices.make_mesh(), "tpu", lambda step: lambda *shapes: None)
+    assert [step.batch.void is not None for step in steps.values()] == [True, False]
+
+
+def shapes(tree):
+    return jax.tree.map(lambda x: (x.shape, x.dtype), tree)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("taft_demo", [*tiny.TAFT, "--config.shots=2", "--config.eval.shots=3"]),
+        ("lite", tiny.LITE),  # With cached features.
+    ],
+    ids=["taft", "lite"],
+)
+def test_shapes_alone_give_the_batches_that_real_episodes_do(name, flags):
+    config = resolve(tiny.config(name, flags, eval__batch_size=2, precision="highest"))
+    mesh, seen = AbstractMesh((2,), ("data",)), []
+
+    def note(step, *arguments):
+        seen.append((devices.platform(), jax.config.jax_default_matmul_precision))
+        return arguments
+
+    steps = program.steps(config, mesh, "tpu", lambda step: functools.partial(note, step))
+    assert seen == [("tpu", "highest")] * 2
+    assert devices.platform() == jax.default_backend()
+
+    method, (variables, test_batch) = methods.build(config), steps["evaluation"].program
+    train, test = benchmarks.open_splits(config, "train", "test")
+    episodes = examples.for_training(config, train)
+    if config.train.cache_features:
+        episodes = WithFeatures(episodes, method, tiny.random_like(variables))
+    group = [episodes[i] for i in range(config.train.batch_size)]
+    multiple = devices.training_layout(method, config.train, mesh).picture_multiple
+    real = loader.collate(group, episodes.shots, pictures=multiple)
+    assert shapes(steps["training"].program[1]) == shapes(real)
+
+    episodes = examples.for_testing(config, test)
+    assert shapes(test_batch) == shapes(loader.collate([episodes[0]], episodes.shots, 4))
