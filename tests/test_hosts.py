@@ -57,6 +57,13 @@ def test_sigterm_ends_a_long_preparation_at_once(tmp_path):
     scenario("preparing", tmp_path).finish(143)
 
 
+@pytest.mark.verify
+def test_hosts_with_unequal_numbers_of_devices_are_refused(tmp_path):
+    more = {1: {"JAX_NUM_CPU_DEVICES": "2"}}
+    outputs = Run("tests.scenarios", tmp_path, "preparing", hosts=2, env=more).finish(1)
+    assert all("from 1 to 2 devices" in output for output in outputs)
+
+
 def test_one_host_never_imports_the_cluster():
     code = (
         "import sys; from fewshot_jax.runtime import hosts; "

@@ -5,6 +5,7 @@ scheduler. `jax.process_index()` is its place among the chips, and differs from 
 """
 
 import asyncio
+import collections
 import contextlib
 import itertools
 import os
@@ -46,6 +47,13 @@ def joined() -> Iterator[None]:
             f"--distributed found no cluster ({error}) Outside Cloud TPU and Slurm, set "
             f"{_ADDRESS}, {_COUNT} and {_NUMBER}."
         ) from None
+    # Every host sees this alike. Nothing can be gathered from hosts of unequal size.
+    sizes = sorted(collections.Counter(device.process_index for device in jax.devices()).values())
+    require(
+        sizes[0] == sizes[-1],
+        f"The hosts differ: they have from {sizes[0]} to {sizes[-1]} devices, and this one has "
+        f"{jax.local_device_count()}. Give every host the same number.",
+    )
     try:
         with stopping.at_once():  # JAX would keep a SIGTERM for the first step, hours away.
             yield

@@ -78,6 +78,22 @@ def log_level(name: str, level: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def root_logger_kept() -> Iterator[None]:
+    """Orbax, Grain and TFDS log through absl, which sets up a root logger that has no handler.
+
+    A user's later `logging.basicConfig` would then do nothing.
+    """
+    stand_in = logging.StreamHandler()
+    stand_in.setLevel(logging.WARNING)
+    if not logging.root.handlers:
+        logging.root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(stand_in)
+
+
+@contextlib.contextmanager
 def _own_messages() -> Iterator[None]:
     log, handler = logging.getLogger("fewshot_jax"), logging.StreamHandler()
     propagate, log.propagate = log.propagate, False  # absl would print each message again.

@@ -16,14 +16,16 @@ from typing import Any, Self
 import jax
 import numpy as np
 from jax.sharding import Sharding
-from orbax.checkpoint import v1 as ocp
 
 from fewshot_jax.errors import InputError, listing, require
-from fewshot_jax.runtime import devices, files, hosts, tensors
+from fewshot_jax.runtime import devices, files, hosts, tensors, terminal
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.training import ranking
 from fewshot_jax.training.ranking import Score
 from fewshot_jax.training.step import TrainState
+
+with terminal.root_logger_kept():
+    from orbax.checkpoint import v1 as ocp
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +86,7 @@ class Checkpoints:
                 preservation_policy=kept,
                 cleanup_tmp_directories=True,
             )
-        except json.JSONDecodeError:
+        except (json.JSONDecodeError, UnicodeDecodeError):  # Only version 1 has these files.
             raise InputError(
                 f"A file {self._folder}/STEP/metrics/metrics is damaged. Delete it: that step then "
                 "counts as not validated."
