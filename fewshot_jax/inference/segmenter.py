@@ -9,7 +9,7 @@ from PIL import Image
 
 from fewshot_jax.inference import supports as reading
 from fewshot_jax.inference.prediction import Prediction
-from fewshot_jax.models.predictor import Model, locate
+from fewshot_jax.models.predictor import Predictor, locate
 from fewshot_jax.reading.pictures import read_picture
 from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime.files import location
@@ -20,7 +20,7 @@ Source = str | os.PathLike[str] | Image.Image | ArrayLike
 class SegmentationTask:
     """A model and its encoded supports, for any number of queries."""
 
-    def __init__(self, model: Model, supports: reading.Supports) -> None:
+    def __init__(self, model: Predictor, supports: reading.Supports) -> None:
         self._model, self._legend = model, supports.legend
         self._conditioned = model.condition(supports)
 
@@ -38,13 +38,13 @@ class Segmenter:
     labels = task.predict("another_cat.jpg").labels
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Predictor) -> None:
         self._model = model
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
         """Loads a model folder, a finished run's workdir, or without a path the bundled model."""
-        return cls(Model.load(locate(None if path is None else location(path))))
+        return cls(Predictor.load(locate(None if path is None else location(path))))
 
     def condition(
         self,

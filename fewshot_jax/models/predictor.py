@@ -30,7 +30,7 @@ def locate(path: Location | None) -> Location:
     return model_folder.bundled() if path is None else model_folder.find(path)
 
 
-class Model:
+class Predictor:
     """No shape depends on a picture's size or on the classes, so each step compiles once."""
 
     def __init__(self, method: Method, variables: Variables, size: int, precision: str) -> None:
@@ -120,3 +120,6 @@ def _predict(
 ) -> Float[Array, "votes rows columns"]:
     logits = method.predict(variables, supports, features)[0, 0]
     return (logits[..., 1] - logits[..., 0]).astype(jnp.float32)
+
+
+Model = Predictor  # Until its callers have moved.
