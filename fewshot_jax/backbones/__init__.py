@@ -3,34 +3,47 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Real
 
-from fewshot_jax.backbones import dinov2, hub, resnet
+from fewshot_jax.backbones import hub
 from fewshot_jax.backbones.features import Features
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.protocols import Tree
-from fewshot_jax.runtime import tensors
+from fewshot_jax.runtime import plugins, tensors
 
-_BACKBONES: dict[str, Callable[..., nn.Module]] = {
-    "resnet50": functools.partial(resnet.ResNet, depths=(3, 4, 6, 3)),
-    "resnet101": functools.partial(resnet.ResNet, depths=(3, 4, 23, 3)),
-    "resnet18": functools.partial(resnet.ResNet, depths=(2, 2, 2, 2), block=resnet.BasicBlock),
-    "tiny": functools.partial(resnet.ResNet, depths=(1, 1, 1, 1), width=16),
-    "dinov2_small": functools.partial(dinov2.DINOv2, dim=384, depth=12, heads=6),
-    "dinov2_base": functools.partial(dinov2.DINOv2, dim=768, depth=12, heads=12),
-    "dinov2_large": functools.partial(dinov2.DINOv2, dim=1024, depth=24, heads=16),
-    "dinov2_tiny": functools.partial(dinov2.DINOv2, dim=16, depth=3, heads=2),
-}
+
+class Preprocessing(NamedTuple):
+    """The colours that the weights were trained on, from 0 to 1. These are ImageNet's."""
+
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+    def __call__(self, pictures: Real[Array, "*batch 3"]) -> Float[Array, "*batch 3"]:
+        return (pictures / 255 - jnp.array(self.mean)) / jnp.array(self.std)
+
+
+class Backbone(NamedTuple):
+    """What an entry point of the group `fewshot_jax.backbones` gives a name to."""
+
+    network: Callable[..., nn.Module]  # Given `preprocess` and `dtype`, maps pictures to Features.
+    weights: str = "random"  # The default: a hub name, or a file.
+    preprocessing: Preprocessing = Preprocessing()
+    fill: Callable[..., Tree] = tensors.fill  # Fills the variables' shapes from a file's tensors.
+
+
+@functools.cache
+def find(name: str) -> Backbone:
+    return plugins.find("fewshot_jax.backbones", name, "backbone.name").load()
 
 
 def build(name: str, **fields: Any) -> nn.Module:
-    require(name in _BACKBONES, f"backbone.name is {name!r}. Choose from {', '.join(_BACKBONES)}.")
-    return _BACKBONES[name](**fields)
+    return find(name).network(preprocess=find(name).preprocessing, **fields)
 
 
 def groups(name: str) -> dict[str, int]:
@@ -52,8 +65,8 @@ def load(name: str, weights: str, seed: int) -> Tree:
     """Returns the variables in `weights`: a safetensors file, a hub name, or "random"."""
     if weights == "random":
         return _random(shapes(name), np.random.RandomState(seed))
-    remedy = f"backbone.weights={weights} is not a {name}: change it, or backbone.name."
-    return _read(name, hub.locate(weights), remedy)
+    remedy = f"backbone.weights={weights} is not a {name}, whose default is {find(name).weights}."
+    return _read(name, hub.locate(weights), f"{remedy} Change it, or backbone.name.")
 
 
 def refer(
@@ -65,7 +78,8 @@ def refer(
         return known
     try:
         same = hub.is_name(weights) and digest == tensors.digest(load(name, weights, 0))
-        return hub.Reference(weights, hub.revision(weights), digest) if same else None
+        # The hub's cache keeps each commit's files in a folder of its name.
+        return hub.Reference(weights, hub.locate(weights).parent.name, digest) if same else None
     except InputError:  # The folder then holds its backbone, which beats losing the model.
         return None
 
@@ -82,14 +96,7 @@ def follow(name: str, reference: hub.Reference) -> Tree:
 
 
 def _read(name: str, path: Path, remedy: str) -> Tree:
-    family = dinov2 if isinstance(build(name), dinov2.DINOv2) else resnet
-    return tensors.fill_from_torch(
-        shapes(name),
-        tensors.read(path),
-        family.TORCH_NAMES,
-        unused=family.TORCH_UNUSED,
-        remedy=remedy,
-    )
+    return find(name).fill(shapes(name), tensors.read(path), remedy=remedy)
 
 
 @functools.cache

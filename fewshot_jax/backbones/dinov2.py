@@ -10,8 +10,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
-from fewshot_jax.backbones.features import Features, standardise
-from fewshot_jax.runtime.tensors import Renames
+from fewshot_jax.backbones import Backbone, Features, Preprocessing
+from fewshot_jax.runtime.tensors import Renames, fill_from_torch
 
 Tokens = Float[Array, "batch tokens dim"]
 
@@ -19,7 +19,7 @@ PATCH = 14
 _TRAINED_GRID = 37  # Of the position embedding.
 _EPSILON = 1e-6
 
-TORCH_NAMES: Renames = (
+_TORCH_NAMES: Renames = (
     (r"^params/", ""),
     (r"^(cls_token|position_embeddings)", r"embeddings/\1"),
     (r"^patches", "embeddings/patch_embeddings/projection"),
@@ -30,7 +30,6 @@ TORCH_NAMES: Renames = (
     (r"/(fc\d)/", r"/mlp/\1/"),
     (r"/(layer_scale\d)$", r"/\1/lambda1"),
 )
-TORCH_UNUSED = r"mask_token$"
 
 
 def bicubic_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
@@ -68,6 +67,7 @@ class Block(nn.Module):
 
 
 class DINOv2(nn.Module):
+    preprocess: Preprocessing
     dim: int
     depth: int
     heads: int
@@ -83,13 +83,10 @@ class DINOv2(nn.Module):
         batch, *sides, _ = pictures.shape
         rows, columns = (round(side / PATCH) for side in sides)
         # Whole patches must cover the picture, or its features would not lie under its mask.
-        x = jax.image.resize(
-            standardise(pictures), (batch, rows * PATCH, columns * PATCH, 3), "linear"
-        )
-        patches = nn.Conv(
-            self.dim, (PATCH, PATCH), PATCH, "VALID", dtype=self.dtype, name="patches"
-        )
-        x = self._embed(patches(x))
+        x = self.preprocess(pictures)
+        x = jax.image.resize(x, (batch, rows * PATCH, columns * PATCH, 3), "linear")
+        x = nn.Conv(self.dim, (PATCH, PATCH), PATCH, "VALID", dtype=self.dtype, name="patches")(x)
+        x = self._embed(x)
 
         norm = nn.LayerNorm(_EPSILON, dtype=self.dtype, name="norm")
         outputs, values = [], []
@@ -117,3 +114,16 @@ class DINOv2(nn.Module):
         )
         token = jnp.broadcast_to(token + table[:, :1], (batch, 1, dim))
         return jnp.concatenate([token, (x + positions).reshape(batch, -1, dim)], 1).astype(x.dtype)
+
+
+def _dinov2(weights: str, dim: int, depth: int, heads: int) -> Backbone:
+    fill = functools.partial(fill_from_torch, renames=_TORCH_NAMES, unused=r"mask_token$")
+    return Backbone(
+        functools.partial(DINOv2, dim=dim, depth=depth, heads=heads), weights, fill=fill
+    )
+
+
+SMALL = _dinov2("facebook/dinov2-small", dim=384, depth=12, heads=6)
+BASE = _dinov2("facebook/dinov2-base", dim=768, depth=12, heads=12)
+LARGE = _dinov2("facebook/dinov2-large", dim=1024, depth=24, heads=16)
+TINY = _dinov2("random", dim=16, depth=3, heads=2)

@@ -37,10 +37,6 @@ def locate(weights: str) -> Path:
     return _download(weights, None, remedy)
 
 
-def revision(name: str) -> str:
-    return locate(name).parent.name  # The cache keeps each commit's files in a folder of its name.
-
-
 def locate_reference(reference: Reference) -> Path:
     folder = f"hub/models--{reference.hub.replace('/', '--')}"
     remedy = (

@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Real
 
-from fewshot_jax.backbones.features import Features, standardise
+from fewshot_jax.backbones import Backbone, Features, Preprocessing
 from fewshot_jax.layers import EPSILON, pointwise
-from fewshot_jax.runtime.tensors import Renames
+from fewshot_jax.runtime.tensors import Renames, fill_from_torch
 
 Norm = Callable[..., Float[Array, "*batch h w dim"]]
 
@@ -20,7 +21,7 @@ TORCH_NAMES: Renames = (
     ("shortcut_bn", "downsample/1"),
     ("shortcut", "downsample/0"),
 )
-TORCH_UNUSED = r"^fc\.|num_batches_tracked$"
+_TORCH_UNUSED = r"^fc\.|num_batches_tracked$"
 
 
 def batch_norm(
@@ -39,48 +40,35 @@ def _conv(
     return conv(features, (size, size), stride, size // 2, conv_general_dilated=product)(x)
 
 
-def _shortcut(
-    x: Float[Array, "batch h w dim"], features: int, stride: int, norm: Norm
-) -> Float[Array, "batch h2 w2 features"]:
-    if x.shape[-1] == features:
-        return x
-    return norm(_conv(x, features, 1, stride, name="shortcut"), name="shortcut_bn")
-
-
-class Bottleneck(nn.Module):
+class Block(nn.Module):
     width: int
     stride: int
+    bottleneck: bool
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "batch h w dim"], norm: Norm
-    ) -> Float[Array, "batch h2 w2 4*width"]:
+    ) -> Float[Array, "batch h2 w2 features"]:
         """Returns the residual sum, before its ReLU."""
-        y = nn.relu(norm(_conv(x, self.width, 1, name="conv1"), name="bn1"))
-        y = nn.relu(norm(_conv(y, self.width, 3, self.stride, name="conv2"), name="bn2"))
-        y = norm(_conv(y, 4 * self.width, 1, name="conv3"), name="bn3")
-        return _shortcut(x, y.shape[-1], self.stride, norm) + y
-
-
-class BasicBlock(nn.Module):
-    width: int
-    stride: int
-
-    @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch h w dim"], norm: Norm
-    ) -> Float[Array, "batch h2 w2 width"]:
-        y = nn.relu(norm(_conv(x, self.width, 3, self.stride, name="conv1"), name="bn1"))
-        y = norm(_conv(y, self.width, 3, name="conv2"), name="bn2")
-        return _shortcut(x, self.width, self.stride, norm) + y
+        if self.bottleneck:
+            y = nn.relu(norm(_conv(x, self.width, 1, name="conv1"), name="bn1"))
+            y = nn.relu(norm(_conv(y, self.width, 3, self.stride, name="conv2"), name="bn2"))
+            y = norm(_conv(y, 4 * self.width, 1, name="conv3"), name="bn3")
+        else:
+            y = nn.relu(norm(_conv(x, self.width, 3, self.stride, name="conv1"), name="bn1"))
+            y = norm(_conv(y, self.width, 3, name="conv2"), name="bn2")
+        if x.shape[-1] != y.shape[-1]:
+            x = norm(_conv(x, y.shape[-1], 1, self.stride, name="shortcut"), name="shortcut_bn")
+        return x + y
 
 
 class ResNet(nn.Module):
+    preprocess: Preprocessing
     depths: tuple[int, ...]
     width: int = 64
     strides: tuple[int, ...] = (1, 2, 2, 2)
     dtype: DTypeLike = jnp.float32
-    block: type[Bottleneck | BasicBlock] = Bottleneck
+    bottleneck: bool = True
 
     @nn.compact
     def __call__(
@@ -88,7 +76,7 @@ class ResNet(nn.Module):
     ) -> Features:
         """Returns conv2 to conv5, each block before its ReLU. Passing `valid` trains BatchNorm."""
         norm = functools.partial(batch_norm, valid=valid)
-        x = standardise(pictures).astype(self.dtype)
+        x = self.preprocess(pictures).astype(self.dtype)
         x = nn.relu(norm(_conv(x, self.width, 7, 2, name="conv1"), name="bn1"))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
@@ -96,8 +84,20 @@ class ResNet(nn.Module):
         for i, (depth, stride) in enumerate(zip(self.depths, self.strides, strict=True)):
             outputs = []
             for j in range(depth):
-                block = self.block(self.width * 2**i, 1 if j else stride, name=f"layer{i + 1}_{j}")
+                name = f"layer{i + 1}_{j}"
+                block = Block(self.width * 2**i, 1 if j else stride, self.bottleneck, name=name)
                 outputs.append(block(x, norm))
                 x = nn.relu(outputs[-1])
             features[f"conv{i + 2}"] = tuple(outputs)
         return features
+
+
+def _resnet(weights: str, **fields: Any) -> Backbone:
+    fill = functools.partial(fill_from_torch, renames=TORCH_NAMES, unused=_TORCH_UNUSED)
+    return Backbone(functools.partial(ResNet, **fields), weights, fill=fill)
+
+
+RESNET18 = _resnet("timm/resnet18.a1_in1k", depths=(2, 2, 2, 2), bottleneck=False)
+RESNET50 = _resnet("timm/resnet50.tv_in1k", depths=(3, 4, 6, 3))
+RESNET101 = _resnet("timm/resnet101.tv_in1k", depths=(3, 4, 23, 3))
+TINY = _resnet("random", depths=(1, 1, 1, 1), width=16)

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import huggingface_hub
 import jax
 import numpy as np
@@ -6,6 +7,7 @@ import safetensors.numpy
 
 from fewshot_jax import backbones
 from fewshot_jax.errors import InputError
+from fewshot_jax.runtime import tensors
 from tests.reference import recipe
 
 
@@ -54,3 +56,40 @@ def test_a_file_of_another_kind_is_refused(tmp_path):
 def test_resnet18_has_torchvisions_parameters():
     sizes = [x.size for x in jax.tree.leaves(backbones.shapes("resnet18")["params"])]
     assert sum(sizes) == 11_689_512 - 513_000  # Less its classifier.
+
+
+class Pointwise(nn.Module):
+    preprocess: backbones.Preprocessing
+
+    @nn.compact
+    def __call__(self, pictures):
+        colours = self.preprocess(pictures)
+        return {"colours": (colours,), "mixed": (nn.Dense(5, name="mix")(colours),)}
+
+
+POINTWISE = backbones.Backbone(
+    Pointwise, "someone/pointwise", backbones.Preprocessing((0, 0.5, 1), (1, 0.5, 0.25))
+)
+
+
+@pytest.fixture
+def pointwise(monkeypatch):
+    monkeypatch.setattr(backbones, "find", {"pointwise": POINTWISE}.get)
+    return "pointwise"
+
+
+def test_a_backbone_has_its_own_groups_and_preprocessing(pointwise):
+    assert backbones.groups(pointwise) == {"colours": 3, "mixed": 5}
+    variables = backbones.load(pointwise, "random", seed=0)
+    features = jax.jit(backbones.build(pointwise).apply)(variables, np.full((1, 1, 1, 3), 51))
+    np.testing.assert_allclose(features["colours"][0].ravel(), [0.2, -0.6, -3.2], rtol=1e-6)
+
+
+def test_weights_have_flaxs_names_unless_the_backbone_says_otherwise(pointwise, tmp_path):
+    saved, path = backbones.load(pointwise, "random", seed=1), tmp_path / "model.safetensors"
+    safetensors.numpy.save_file(tensors.flatten(saved), path)
+    np.testing.assert_equal(backbones.load(pointwise, str(path), seed=0), saved)
+
+    safetensors.numpy.save_file({"mix.weight": np.ones((5, 3))}, path)
+    with pytest.raises(InputError, match="not a pointwise, whose default is someone/pointwise"):
+        backbones.load(pointwise, str(path), seed=0)
