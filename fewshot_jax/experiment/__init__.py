@@ -50,7 +50,7 @@ def train_and_evaluate(
     train, val, test = tasks.of(config).open_splits(config, "train", "val", "test")
     train = workdirs.training_data(workdir, train)
     epochs_in_steps = math.ceil(config.train.epochs * train.epoch / config.train.batch_size)
-    config.train.steps = config.train.steps or epochs_in_steps
+    config = config.replace({"train.steps": config.train.steps or epochs_in_steps})
     own_pictures = layout.own_pictures(config.train.shots + config.train.queries)
     train_examples = train.for_training(config, own_pictures)
     val_examples = val.for_validation(config)

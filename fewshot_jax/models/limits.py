@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
-from fewshot_jax.config import MAX_SIZE, MIN_SIZE, flatten
+from fewshot_jax.config import flatten, keys
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import require
 
 GIB = 2**30
@@ -30,13 +30,10 @@ _LARGEST_OTHER, _MOST_NUMBERS = 65536, 64
 _CONTAINER_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_sizes(config: ConfigDict, source: object = "the config") -> None:
+def check_sizes(settings: Settings, source: object = "the config") -> None:
     """Checks `image_size` and each number under `model`, whichever method's they are."""
-    require(
-        config.image_size in range(MIN_SIZE, MAX_SIZE + 1),
-        f"image_size in {source} is {config.image_size}. It must be from {MIN_SIZE} to {MAX_SIZE}.",
-    )
-    for key, value in flatten({"model": config.model}).items():
+    keys.check(f"image_size in {source}", settings.image_size, settings.keys["image_size"].allowed)
+    for key, value in flatten({"model": settings.to_dict()["model"]}).items():
         numbers = [n for n in jax.tree.leaves(value) if isinstance(n, int | float)]
         require(
             len(numbers) <= _MOST_NUMBERS,

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 import safetensors.numpy
-from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
 from fewshot_jax.backbones import hub
 from fewshot_jax.backbones.features import IMAGENET_MEAN, IMAGENET_STD
 from fewshot_jax.backbones.hub import Reference
 from fewshot_jax.config import PATH_KEYS, training_settings
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.models import limits, methods
 from fewshot_jax.protocols import Method, Variables
@@ -32,7 +32,7 @@ _RESIZES = {
 class ModelCard:
     """All that a model folder says besides its weights."""
 
-    config: ConfigDict
+    settings: Settings
     training_classes: list[str]
     checkpoint: str  # How it was chosen.
     step: int | None  # None where it was trained elsewhere.
@@ -40,10 +40,14 @@ class ModelCard:
     training_pictures: frozenset[str] = frozenset({UNKNOWN})  # Digests of their pixels.
 
     @property
+    def config(self) -> Settings:
+        return self.settings
+
+    @property
     def experiment(self) -> str | None:
         """A short digest that the folds of one experiment share."""
-        settings = training_settings(self.config) | {"fold": None}
-        settings["backbone.weights"] = Path(self.config.backbone.weights).name
+        settings = training_settings(self.settings) | {"fold": None}
+        settings["backbone.weights"] = Path(self.settings.backbone.weights).name
         return None if self.step is None else files.digest(sorted(settings.items()))[:12]
 
 
@@ -58,17 +62,17 @@ def save(folder: Location, card: ModelCard, variables: Variables) -> None:
         f"{folder} was not written, since {len(broken)} tensors are not finite. If training "
         f"diverged, lower its learning rate. The first are:{listing(broken[:5])}",
     )
-    backbone, reference = card.config.backbone, None
+    backbone, reference = card.settings.backbone, None
     if backbone.by_reference:
         frozen = variables.state.get("backbone")
         reference = backbones.refer(backbone.name, backbone.weights, frozen, card.backbone)
     if reference:
         variables = variables._replace(state=variables.state | {"backbone": {}})
     content = {
-        "config": _without_paths(card.config),
+        "config": _without_paths(card.settings),
         "preprocessing": {
-            "size": card.config.image_size,
-            "resize": _RESIZES[methods.task(card.config)],
+            "size": card.settings.image_size,
+            "resize": _RESIZES[methods.task(card.settings)],
             "mean": IMAGENET_MEAN,
             "std": IMAGENET_STD,
         },
@@ -107,36 +111,35 @@ def find(path: Location, hint: str = "") -> Location:
 def read_card(folder: Location) -> ModelCard:
     saved = files.read_json(folder / "config.json", "model", FORMAT_VERSION)
     try:
-        config = methods.saved_config(saved["config"], folder / "config.json")
-        limits.check_sizes(config, folder / "config.json")
+        settings = methods.saved_config(saved["config"], folder / "config.json")
+        limits.check_sizes(settings, folder / "config.json")
         backbone = Reference(**saved["backbone"]) if saved.get("backbone") else None
         pictures = frozenset(saved.get("training_pictures", UNKNOWN).split())
         classes = saved["training_classes"]
-        return ModelCard(config, classes, saved["checkpoint"], saved["step"], backbone, pictures)
+        return ModelCard(settings, classes, saved["checkpoint"], saved["step"], backbone, pictures)
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{folder}/config.json is damaged ({error!r}). Restore it.") from None
 
 
-def read_variables(folder: Location, method: Method, config: ConfigDict) -> Variables:
+def read_variables(folder: Location, method: Method, settings: Settings) -> Variables:
     weights = {**tensors.read(folder / "weights.safetensors")}
     if reference := read_card(folder).backbone:
-        backbone = backbones.follow(config.backbone.name, reference)
+        backbone = backbones.follow(settings.backbone.name, reference)
         weights |= tensors.flatten({"state": {"backbone": backbone}})
     filled = tensors.fill(
-        methods.shapes(method, config)._asdict(),
+        methods.shapes(method, settings)._asdict(),
         weights,
         remedy=f"Leave the backbone and model keys as {folder}/config.json has them.",
     )
     return Variables(**filled)
 
 
-def _without_paths(config: ConfigDict) -> dict[str, Any]:
+def _without_paths(settings: Settings) -> dict[str, Any]:
     """A model is for sharing, so it does not say where its author kept their files."""
-    config = ConfigDict(config.to_dict())
-    config.update_from_flattened_dict(dict.fromkeys(PATH_KEYS))
-    if not hub.is_name(config.backbone.weights):
-        config.backbone.weights = PureWindowsPath(config.backbone.weights).name
-    return jax.tree.map(_without_folders, config.to_dict())  # A method may have paths of its own.
+    hidden: dict[str, Any] = dict.fromkeys(PATH_KEYS)
+    if not hub.is_name(settings.backbone.weights):
+        hidden["backbone.weights"] = PureWindowsPath(settings.backbone.weights).name
+    return jax.tree.map(_without_folders, settings.replace(hidden).to_dict())
 
 
 def _without_folders(value: Any) -> Any:

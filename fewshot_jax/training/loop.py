@@ -82,7 +82,7 @@ def train(
 
 def _validation_digest(config: ConfigDict, data: Any) -> str:
     unused = ("checkpoint", "batch_size", "episode_file")
-    settings = {key: value for key, value in config.eval.items() if key not in unused}
+    settings = {key: value for key, value in config.to_dict()["eval"].items() if key not in unused}
     return files.digest([data, sorted(settings.items())])[:12]
 
 

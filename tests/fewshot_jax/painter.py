@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from fewshot_jax import command
-from fewshot_jax.config import base_config
-from fewshot_jax.models import methods
+from fewshot_jax.config import base_config, method_entries
 from fewshot_jax.protocols import Variables
 
 
@@ -64,8 +63,8 @@ class Painter:
 
 def registered():
     entry = metadata.EntryPoint("painter", f"{__name__}:Painter", "fewshot_jax.methods")
-    entries = metadata.EntryPoints([*methods._entries(), entry])
-    return mock.patch.object(methods, "_entries", return_value=entries)
+    entries = metadata.EntryPoints([*method_entries(), entry])
+    return mock.patch("fewshot_jax.config.method_entries", return_value=entries)
 
 
 def run(workdir, *flags, of="painter"):

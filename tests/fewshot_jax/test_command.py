@@ -144,7 +144,7 @@ def test_a_model_under_tafts_protocol(workdir):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--config=nothing", "no config nothing. Give a file, or one of: "),
+        ("--config=nothing", "no config nothing. Give the path of a Python file"),
         ("--config=taft_demo", "is a config of taft"),
         ("--config.train.step=3", "Did you mean --config.train.steps?"),
         ("--config.train.steps=many", "must be a whole number"),

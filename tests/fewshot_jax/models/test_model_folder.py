@@ -142,7 +142,7 @@ def test_a_kill_never_finds_one_models_card_beside_anothers_weights(built, tmp_p
 @pytest.mark.parametrize("gone", ["/home/secret/vit", "../secret/vit", "secret/vit.safetensors"])
 def test_it_names_none_of_its_authors_folders(built, tmp_path, gone):
     config = resolve(tiny.config("lite", tiny.LITE, backbone__weights=gone, data__root="secret"))
-    config.unlock().notes = {"table": "/home/secret/table.csv"}
+    config = config.replace({"notes.table": "/home/secret/table.csv"})
     model_folder.save(tmp_path, model_folder.ModelCard(config, [], "last", 1), built[1])
     assert "secret" not in (tmp_path / "config.json").read_text()
 
