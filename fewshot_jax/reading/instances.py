@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from pycocotools import mask as rle
 
-from fewshot_jax.data.records import Mask
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import fitting, outlines
+from fewshot_jax.reading.masks import Mask
 from fewshot_jax.reading.pictures import check_size
 from fewshot_jax.runtime import documents, files
 

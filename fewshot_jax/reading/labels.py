@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Int
 from PIL import Image
 
-from fewshot_jax.data.records import Mask
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.masks import Mask
 
 VOID = 255
 

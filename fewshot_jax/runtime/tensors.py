@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import safetensors.numpy
 from flax import traverse_util
+from jaxtyping import PyTree
 
 from fewshot_jax.errors import InputError, listing, require
-from fewshot_jax.protocols import Tree
 from fewshot_jax.runtime.files import Location
 
 Tensors = Mapping[str, np.ndarray]
@@ -31,18 +31,18 @@ def read(path: Location, remedy: str = "Copy or download it again.") -> Tensors:
         raise InputError(f"{path} is not a readable safetensors file ({error}). {remedy}") from None
 
 
-def flatten(tree: Tree) -> dict[str, np.ndarray]:
+def flatten(tree: PyTree) -> dict[str, np.ndarray]:
     return traverse_util.flatten_dict(tree, sep="/")
 
 
-def digest(tree: Tree) -> str:
+def digest(tree: PyTree) -> str:
     sha = hashlib.sha256()
     for tensor in jax.tree.leaves(tree):
         sha.update(np.asarray(tensor).tobytes())
     return sha.hexdigest()
 
 
-def map_by_name(function: Callable[[str, Any], Any], tree: Tree) -> Tree:
+def map_by_name(function: Callable[[str, Any], Any], tree: PyTree) -> PyTree:
     """Maps each leaf, with the name that `flatten` gives it."""
     return jax.tree.map_with_path(
         lambda path, leaf: function(jax.tree_util.keystr(path, simple=True, separator="/"), leaf),
@@ -50,15 +50,15 @@ def map_by_name(function: Callable[[str, Any], Any], tree: Tree) -> Tree:
     )
 
 
-def fill(template: Tree, tensors: Tensors, *, remedy: str) -> Tree:
+def fill(template: PyTree, tensors: Tensors, *, remedy: str) -> PyTree:
     """Returns `template` filled with tensors that are named as `flatten` names them."""
     _check({name: leaf.shape for name, leaf in flatten(template).items()}, tensors, remedy)
     return map_by_name(lambda name, _: tensors[name], template)
 
 
 def fill_from_torch(
-    template: Tree, tensors: Tensors, renames: Renames, *, unused: str, remedy: str
-) -> Tree:
+    template: PyTree, tensors: Tensors, renames: Renames, *, unused: str, remedy: str
+) -> PyTree:
     """Returns `template` filled from a PyTorch state dict.
 
     `renames` are regular expressions that turn our paths into its names. Its other tensors must

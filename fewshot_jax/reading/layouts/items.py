@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fewshot_jax.data.records import Mask
 from fewshot_jax.errors import require
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.layouts.tree import Name
-from fewshot_jax.reading.masks import Labels, read_mask
+from fewshot_jax.reading.masks import Labels, Mask, read_mask
 
 NO_MASK = "pictures without masks"
 NO_PICTURE = "annotations whose picture is not in the folder"

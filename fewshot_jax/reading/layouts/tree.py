@@ -5,19 +5,20 @@ import mmap
 import os
 import posixpath
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading.pictures import SUFFIXES
+from fewshot_jax.runtime.text import nfc
 
 # A file's place under its root, in NFC. Readers reach files only through the names that a `Tree`
 # lists, so a path in an annotation cannot lead elsewhere.
 Name = PurePosixPath
 
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_READ = (*SUFFIXES, ".json", ".txt", ".csv", ".yaml", ".yml")  # What layouts look for.
 _T = TypeVar("_T")
 
 
@@ -25,10 +26,6 @@ class _Entry(NamedTuple):
     name: Name
     path: Path
     real: Path  # In its real folder. A link to a file is a file of its own.
-
-
-def nfc(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
 
 
 def as_name(written: str) -> Name:
@@ -144,8 +141,8 @@ def _contents(top: _Entry) -> tuple[list[_Entry], list[Path], list[_Entry]]:
                     (links if path.is_symlink() else folders).append(entry)
                     continue
                 require(
-                    path.suffix or path.exists(),
-                    f"{path} links to a folder that is not there. Restore it, or remove the link.",
+                    path.suffix.lower() in _READ or path.exists(),
+                    f"{path} links to something that is not there. Restore it, or remove the link.",
                 )
                 files.append(entry)
         except OSError as error:

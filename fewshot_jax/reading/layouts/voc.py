@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fewshot_jax.data import pascal
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading import voc
 from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, Skip, named
 from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part, part_of, stem
 from fewshot_jax.reading.pictures import opened
@@ -19,6 +19,7 @@ MARKS = "JPEGImages beside SegmentationClass"
 ONLY_VOID = "pictures whose masks are only void (set data.mask_kind=binary if white is the object)"
 _MASK_FOLDERS = ("SegmentationClassAug", "SegmentationClassPNG", "SegmentationClass")
 _PASCAL_NAME = re.compile(r"(20(0[7-9]|1[0-2])_)?\d{6}")
+_PASCAL_SIDE = 500  # The longer one, at most.
 
 Reader = Callable[[Path, Frame], Drawn]
 
@@ -74,7 +75,7 @@ def _parts(tree: Tree, base: Name) -> dict[Name, str | None]:
 
 
 def _reader(tree: Tree, kind: str, base: Name) -> Reader:
-    names: list[str | None] = [None, *pascal.CLASSES] if _is_pascal(tree, base) else []
+    names: list[str | None] = [None, *voc.CLASSES] if _is_pascal(tree, base) else []
     table = "PASCAL's list, which applies without a class_names.txt,"
     if own := tree.find(base / "class_names.txt"):
         lines = [line.strip() for line in files.read_text(tree.paths[own]).strip().splitlines()]
@@ -85,8 +86,8 @@ def _reader(tree: Tree, kind: str, base: Name) -> Reader:
             f"{table} must begin with _background_, which is id 0. Add that line.",
         )
         names = [None, *lines[1:]]
-    by_key = {key: name for i, name in enumerate(names) for key in (i, _colour(i))}
-    ids: dict[object, int] = {_colour(i): i for i in range(256)}
+    by_key = {key: name for i, name in enumerate(names) for key in (i, voc.colour(i))}
+    ids: dict[object, int] = {voc.colour(i): i for i in range(256)}
 
     def read(path: Path, frame: Frame) -> Drawn:
         chosen = kind
@@ -114,12 +115,8 @@ def _is_pascal(tree: Tree, base: Name) -> bool:
 
 def _has_pascals_form(path: Path) -> bool:
     with contextlib.suppress(InputError), opened(path, str(path)) as image:
-        if max(image.size) <= 500:  # The first channel of VOC's void colour is 224.
-            values = np.atleast_3d(np.asarray(image))[..., 0]
+        # Anyone numbers files. So a name without a year needs the side that most of PASCAL has.
+        if max(image.size) == _PASCAL_SIDE or ("_" in path.stem and max(image.size) < _PASCAL_SIDE):
+            values = np.atleast_3d(np.asarray(image))[..., 0]  # In colour, void has 224 there.
             return bool(np.isin(values, (224, 255)).any() and ((values > 0) & (values < 224)).any())
     return False
-
-
-def _colour(id_: int) -> tuple[int, ...]:
-    """VOC's palette deals an id's bits out to the three channels, from their top bits down."""
-    return tuple(sum((id_ >> 3 * i + c & 1) << 7 - i for i in range(3)) for c in range(3))

@@ -33,14 +33,19 @@ def test_voc_ids_and_colours(tmp_path, mask):
     assert Reading(voc(tmp_path / "pascal", mask, "2007_000032")).names == ["aeroplane", "person"]
 
 
-def test_pascals_file_names_alone_do_not_give_its_classes(tmp_path):
-    assert Reading(voc(tmp_path / "VOC2007", blocks(1, 30), "000001")).names == [
-        "class 1",
-        "class 30",
-    ]
-    large = blocks(1, 255, shape=(480, 640))
-    picture(voc(tmp_path / "VOC2012", large, "000001") / "JPEGImages/000001.jpg", large.shape)
-    assert Reading(tmp_path / "VOC2012").names == ["class 1"]
+@pytest.mark.parametrize(
+    ("ids", "shape", "name"),
+    [
+        ((1,), (375, 500), "class 1"),
+        ((1, 255), (480, 640), "class 1"),
+        ((1, 255), (32, 32), "class 1"),
+        ((1, 255), (375, 500), "aeroplane"),
+    ],
+)
+def test_numbered_files_need_pascals_size_and_void_for_its_classes(tmp_path, ids, shape, name):
+    root = voc(tmp_path / "VOC2007", blocks(*ids, shape=shape), "000001")
+    picture(root / "JPEGImages/000001.jpg", shape)
+    assert Reading(root).names == [name]
 
 
 def test_voc_lists_and_leftovers(tmp_path):
@@ -62,7 +67,7 @@ def test_voc_lists_and_leftovers(tmp_path):
 
 def test_voc_with_its_own_names(tmp_path):
     with pytest.raises(InputError, match=r"32\.png holds 21.*class_names\.txt"):
-        Reading(voc(tmp_path / "pascal", blocks(21, 255), "000032"))
+        Reading(voc(tmp_path / "pascal", blocks(21, 255), "2007_000032"))
     tmp_path /= "own"
     table = write(
         voc(tmp_path, blocks(2)) / "class_names.txt", windows("_background_\nnut\nbolt\n")

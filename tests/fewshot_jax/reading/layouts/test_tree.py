@@ -69,9 +69,10 @@ def test_a_second_name_may_complete_a_layout(tmp_path):
     assert found(tmp_path / "coco") == ["train/train.jpg", "val/val.jpg"]
 
 
-def test_a_link_to_a_lost_folder_is_named(tmp_path):
-    (classes(tmp_path, cat=1) / "dog").symlink_to("../unmounted/dog")
-    with pytest.raises(InputError, match="dog links to a folder that is not there"):
+@pytest.mark.parametrize("name", ["dog", "batch_v1.2"])
+def test_a_link_to_a_lost_folder_is_named(tmp_path, name):
+    (classes(tmp_path, cat=1) / name).symlink_to("../unmounted/dog")
+    with pytest.raises(InputError, match=f"{name} links to something that is not there"):
         Tree(tmp_path)
 
 
