@@ -1,7 +1,7 @@
 """All that the training loop and the evaluator know about a method and a task."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +12,11 @@ from jaxtyping import Array, Bool, Float, Key, Real, UInt8
 Tree = Any
 Logs = dict[str, Float[Array, ""]]
 Row = dict[str, Any]  # One query's counts, as JSON.
+Pictures: TypeAlias = Real[Array, "batch n h w 3"]
+Masks: TypeAlias = Bool[Array, "batch shots h w"]
+Valid: TypeAlias = Bool[Array, "batch shots"]
+Keys: TypeAlias = Key[Array, " batch"] | None  # One for each episode. None turns dropout off.
+Loss: TypeAlias = tuple[Float[Array, ""], tuple[Tree, Logs]]
 
 
 class Variables(NamedTuple):
@@ -63,21 +68,13 @@ class Method(Protocol):
 
     def optimizer(self, steps: int) -> optax.GradientTransformation: ...
 
-    def loss(
-        self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]
-    ) -> tuple[Float[Array, ""], tuple[Tree, Logs]]:
+    def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
         """Returns the mean loss and (new state, logs). Each episode has its own random key."""
 
-    def encode(self, variables: Variables, pictures: Real[Array, "batch n h w 3"]) -> Tree:
+    def encode(self, variables: Variables, pictures: Pictures) -> Tree:
         """Returns features with leading axes (batch, n). Runs once for each picture."""
 
-    def condition(
-        self,
-        variables: Variables,
-        features: Tree,
-        masks: Bool[Array, "batch shots h w"],
-        valid: Bool[Array, "batch shots"],
-    ) -> Tree:
+    def condition(self, variables: Variables, features: Tree, masks: Masks, valid: Valid) -> Tree:
         """Returns what `predict` needs of the supports. Runs once for each task."""
 
     def predict(
