@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fewshot_jax import experiment
+from fewshot_jax import backbones, experiment
 from fewshot_jax.config import architecture, flags, flatten
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import report
@@ -34,7 +34,7 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
             f"Use {config.method}'s own main module.",
         )
         overrides = flags.parse_overrides(config, rest)
-        config.update_from_flattened_dict(overrides)
+        config.update_from_flattened_dict(_default_weights(config, overrides) | overrides)
         name = f"{Path(options.config).stem}-fold{config.fold}-{config.shots}shot"
         workdir = options.workdir or Path("runs", name)
 
@@ -67,6 +67,13 @@ def _parser(method: str) -> Parser:
         "--distributed", action="store_true", help="run as one of several hosts: docs/hosts.md"
     )
     return parser
+
+
+def _default_weights(config: ConfigDict, overrides: dict[str, Any]) -> dict[str, str]:
+    """The config's weights would not fit a backbone that a flag puts in place of its own."""
+    name = overrides.get("backbone.name", config.backbone.name)
+    kept = name == config.backbone.name or config.backbone.weights == "random"
+    return {} if kept else {"backbone.weights": backbones.find(name).weights}
 
 
 def _adopt_architecture(config: ConfigDict, folder: Location, overrides: dict[str, Any]) -> None:

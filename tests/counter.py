@@ -11,6 +11,7 @@ from fewshot_jax.config import base_config, resolve
 from fewshot_jax.protocols import Example, Variables
 from fewshot_jax.runtime import devices
 from fewshot_jax.training import loop
+from fewshot_jax.training.layout import training_layout
 
 
 class Counter:
@@ -49,7 +50,7 @@ def train(workdir, values, validate=None, checkpoint="last", eval=(), data=None,
     config.train.batch_size = jax.device_count()
     config.eval.update(dict(eval, checkpoint=checkpoint))
     config = resolve(config)
-    layout = devices.training_layout(Counter(), config.train, devices.make_mesh())
+    layout = training_layout(Counter(), config.train, devices.make_mesh())
     examples = Values(values)
     variables, step = loop.train(Counter(), {}, examples, validate, layout, config, workdir, data)
     return float(variables.params["w"]), step

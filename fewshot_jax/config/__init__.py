@@ -14,6 +14,7 @@ from fewshot_jax.config.keys import Key, Range, check
 from fewshot_jax.config.settings import FIELDS, MAX_SIZE, MIN_SIZE, PROTOCOLS, SHARED, Settings
 from fewshot_jax.errors import require
 
+METHODS = "fewshot_jax.methods"  # The group of entry points.
 PATH_KEYS = ("data.root", "data.splits", "data.prepared", "eval.episode_file")
 # Keys that leave the weights alone. `shots` acts through `train.shots`; what a path leads to, and
 # what `data.drawn_on` makes of it, is compared by its digest.
@@ -66,13 +67,10 @@ def flatten(config: ConfigDict | Settings | dict[str, Any]) -> dict[str, Any]:
     return flatten_dict(config if isinstance(config, dict) else config.to_dict(), sep=".")
 
 
-def method_entries() -> metadata.EntryPoints:
-    return metadata.entry_points(group="fewshot_jax.methods")
-
-
 def method_module(method: str) -> ModuleType | None:
     """Returns the module of a method's entry point, which may say more about its keys."""
-    return next((import_module(e.module) for e in method_entries().select(name=method)), None)
+    entries = metadata.entry_points(group=METHODS, name=method)
+    return next((import_module(entry.module) for entry in entries), None)
 
 
 def read(config: ConfigDict | dict[str, Any]) -> Settings:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import published, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Source
@@ -44,13 +44,13 @@ def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
     return _published_lists(names, pools)
 
 
-def open_split(config: ConfigDict, split: SplitName) -> Split:
-    splits.check_fold(config.fold, FOLDS)
-    root = splits.data_root(config, "COCO2014")
+def open_split(settings: Settings, split: SplitName) -> Split:
+    splits.check_fold(settings.fold, FOLDS)
+    root = splits.data_root(settings, "COCO2014")
     is_coco2014 = any((root / f"{part}2014").is_dir() for part in ("train", "val"))
-    if is_coco2014 or config.data.splits:
-        return _open_published(config, root, split)
-    return _open_other(config, root, split)
+    if is_coco2014 or settings.data.splits:
+        return _open_published(settings, root, split)
+    return _open_other(settings, root, split)
 
 
 def _published_pools(
@@ -70,10 +70,10 @@ def _published_lists(names: dict[int, str], pools: dict[int, list[str]]) -> List
     return Lists(names, lines, splits.pools(lines), published=True, class_first=True)
 
 
-def _open_published(config: ConfigDict, root: Path, split: SplitName) -> Split:
+def _open_published(settings: Settings, root: Path, split: SplitName) -> Split:
     pictures, masks = _locate(root, split, years=("2014",))
     # The folds share most pictures, so one set of records serves them all.
-    folds = _published_pools(range(FOLDS), split, config.data.splits)
+    folds = _published_pools(range(FOLDS), split, settings.data.splits)
     ids = sorted({id_ for pools in folds for pool in pools.values() for id_ in pool})
 
     @functools.cache
@@ -86,13 +86,13 @@ def _open_published(config: ConfigDict, root: Path, split: SplitName) -> Split:
         source = _png_source(pictures, masks, ids)
     else:
         source = _json_source(masks, ids, lambda id_: pictures / f"{id_}.jpg", annotated)
-    records = splits.prepare(config, source)
+    records = splits.prepare(settings, source)
     annotated.cache_clear()  # Hundreds of megabytes, which training does not need.
-    lists = _published_lists(class_names(config.fold, split), folds[config.fold])
+    lists = _published_lists(class_names(settings.fold, split), folds[settings.fold])
     return Split(lists, records, _describe(masks))
 
 
-def _open_other(config: ConfigDict, root: Path, split: SplitName) -> Split:
+def _open_other(settings: Settings, root: Path, split: SplitName) -> Split:
     pictures, masks = _locate(root, split)
     classes: Sequence[str] = CLASSES
     if masks.is_dir():
@@ -106,8 +106,8 @@ def _open_other(config: ConfigDict, root: Path, split: SplitName) -> Split:
     if split == "train":
         _check_same_classes(classes, masks, _locate(root, "test")[1])
     splits.announce_own_lists(root, "COCO 2014", split)
-    records = splits.prepare(config, source)
-    names = class_names(config.fold, split, classes)
+    records = splits.prepare(settings, source)
+    names = class_names(settings.fold, split, classes)
     lists = splits.lists_from_masks(records, names, class_first=True)
     return Split(lists, records, _describe(masks))
 

@@ -7,9 +7,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
-from fewshot_jax.config import check_choice
+from fewshot_jax.config import keys
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import collection, copies, division, splits
 from fewshot_jax.data.collection import Root
 from fewshot_jax.data.division import MIN_PICTURES, Scene
@@ -23,11 +22,11 @@ _FEW_CLASSES = 3  # With no more than these, none can be spared for testing.
 _MOST_NAMED = 100  # COCO's test2017 alone has 40,670 pictures without masks.
 
 
-def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
+def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     """Reads the roots and logs their summary once for all these splits. `val` is `test`."""
-    data = config.data
-    check_choice(config, "data.layout", ("auto", *layouts.LAYOUTS))
-    splits.check_fold(config.fold, division.FOLDS)
+    data = settings.data
+    keys.check("data.layout", data.layout, ("auto", *layouts.LAYOUTS))
+    splits.check_fold(settings.fold, division.FOLDS)
     require(
         not (data.test_classes and data.split == "pictures"),
         "data.split=pictures tests on every class. Unset it or data.test_classes.",
@@ -41,7 +40,7 @@ def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
     for root in roots:
         skipped = listing(_skipped([root], {}))
         require(root.items, f"{root.tree.root} has no picture with a mask:{skipped}")
-    records = splits.prepare(config, collection.source(roots, data.mask_kind, data.drawn_on))
+    records = splits.prepare(settings, collection.source(roots, data.mask_kind, data.drawn_on))
     items = {root.prefix + id_: item for root in roots for id_, item in root.items.items()}
     originals = copies.originals(records, {id_: x.picture.name for id_, x in items.items()})
     found = splits.lists_from_masks(records, _number_by_name(records))
@@ -52,18 +51,18 @@ def open_splits(config: ConfigDict, *names: SplitName) -> list[Split]:
         f"{summary}\nNo class has {MIN_PICTURES} different pictures. Check data.root.",
     )
 
-    tested = _test_classes(usable, config)
+    tested = _test_classes(usable, settings)
     if tested:
         train, test = _by_class(usable, roots, tested, share=not data.drop_test_classes)
     else:
-        train, test = _by_picture(usable, roots, config.fold)
+        train, test = _by_picture(usable, roots, settings.fold)
     logging.getLogger(__name__).info("%s\n%s", summary, _describe(train, test, bool(tested)))
     require(
         train.names or "train" not in names,
         "Every class is held out for testing. Set data.split=pictures, or name fewer in "
         "data.test_classes.",
     )
-    former = _former(_usable(found), roots, config)
+    former = _former(_usable(found), roots, settings)
     split = Split(
         train,
         records,
@@ -115,13 +114,13 @@ def _usable(lists: Lists) -> Lists:
     return _only(lists, {c for c in lists.names if lists.size(c) >= MIN_PICTURES})
 
 
-def _test_classes(lists: Lists, config: ConfigDict) -> set[int]:
+def _test_classes(lists: Lists, settings: Settings) -> set[int]:
     """Returns none where the split is by picture."""
-    data = config.data
+    data = settings.data
     few = len(lists.names) <= _FEW_CLASSES and not data.test_classes
     if data.split == "pictures" or (data.split == "auto" and few):
         return set()
-    return division.held_out_classes(lists.names, config.fold, data.test_classes)
+    return division.held_out_classes(lists.names, settings.fold, data.test_classes)
 
 
 def _by_class(
@@ -137,11 +136,11 @@ def _by_picture(lists: Lists, roots: Sequence[Root], fold: int) -> tuple[Lists, 
     return scenes.apart(division.held_out_scenes(scenes.classes, scenes.fixed, fold))
 
 
-def _former(lists: Lists, roots: Sequence[Root], config: ConfigDict) -> Lists:
+def _former(lists: Lists, roots: Sequence[Root], settings: Settings) -> Lists:
     """Returns what a version 1 run trains on, given `lists` that know of no copies."""
-    if not (tested := _test_classes(lists, config)):
-        return _by_picture(lists, roots, config.fold)[0]
-    if config.data.drop_test_classes:
+    if not (tested := _test_classes(lists, settings)):
+        return _by_picture(lists, roots, settings.fold)[0]
+    if settings.data.drop_test_classes:
         return _by_class(lists, roots, tested, share=False)[0]
     return _only(lists, lists.names.keys() - tested)
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 from PIL import Image
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import published, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
@@ -33,18 +33,18 @@ def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
     return Lists(names, lines, pools, published=True, test_episodes=len(lines))
 
 
-def open_split(config: ConfigDict, split: SplitName) -> Split:
-    _check_fold(config.fold)
-    root = splits.data_root(config, "FSS-1000")
+def open_split(settings: Settings, split: SplitName) -> Split:
+    _check_fold(settings.fold)
+    root = splits.data_root(settings, "FSS-1000")
     folders = sorted(path.name for path in root.glob("[!.]*") if path.is_dir())
-    if len(folders) >= _BENCHMARK_CLASSES or config.data.splits:
-        lists = published_lists(config.fold, split, config.data.splits)
-        records = _prepare(config, root, lists.lines, as_released=True)
+    if len(folders) >= _BENCHMARK_CLASSES or settings.data.splits:
+        lists = published_lists(settings.fold, split, settings.data.splits)
+        records = _prepare(settings, root, lists.lines, as_released=True)
     else:
         names = _own_names(root, folders, split)
         splits.announce_own_lists(root, "FSS-1000", split)
         found = [Line(id_, c) for c, name in names.items() for id_ in _own_ids(root, name)]
-        records = _prepare(config, root, found, as_released=False)
+        records = _prepare(settings, root, found, as_released=False)
         lines = splits.lists_from_masks(records, names).lines
         lists = Lists(names, lines, splits.pools(lines), test_episodes=len(lines))
     if empty := [f"{id_}.png" for id_, classes in records.classes.items() if not classes]:
@@ -76,7 +76,7 @@ def _own_ids(root: Path, name: str) -> list[str]:
     return sorted(f"{name}/{path.stem}" for path in (root / name).glob("[!.]*.jpg"))
 
 
-def _prepare(config: ConfigDict, root: Path, lines: Sequence[Line], as_released: bool) -> Records:
+def _prepare(settings: Settings, root: Path, lines: Sequence[Line], as_released: bool) -> Records:
     classes = dict(lines)
 
     def paths(id_: str) -> tuple[Path, Path]:
@@ -92,4 +92,4 @@ def _prepare(config: ConfigDict, root: Path, lines: Sequence[Line], as_released:
     stamp = f"{fingerprint(p for id_ in classes for p in paths(id_))} {lines[0].class_id}"
     # The released code squashes a picture and its mask separately, and one pair differs in size.
     source = Source("fss", list(classes), read, stamp, paths, same_size=not as_released)
-    return splits.prepare(config, source)
+    return splits.prepare(settings, source)

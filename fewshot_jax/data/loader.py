@@ -3,11 +3,14 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import grain
 import jax
 import numpy as np
 
 from fewshot_jax.protocols import Batch, Example, Examples
+from fewshot_jax.runtime import terminal
+
+with terminal.root_logger_kept():
+    import grain
 
 
 @contextlib.contextmanager

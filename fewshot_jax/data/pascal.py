@@ -4,8 +4,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import published, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
@@ -37,23 +36,23 @@ def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
     return Lists(names, lines, splits.pools(lines), published=True)
 
 
-def open_split(config: ConfigDict, split: SplitName) -> Split:
-    names = class_names(config.fold, split)
-    root = splits.data_root(config, "VOC2012")
+def open_split(settings: Settings, split: SplitName) -> Split:
+    names = class_names(settings.fold, split)
+    root = splits.data_root(settings, "VOC2012")
     require(
         (root / "JPEGImages").is_dir(),
         f"{root} has no JPEGImages folder. Set data.root to the folder that holds it.",
     )
     is_voc2012 = root.resolve().name == "VOC2012" or (root / "JPEGImages/2007_000032.jpg").exists()
-    if is_voc2012 or config.data.splits:
+    if is_voc2012 or settings.data.splits:
         mask, origin = _benchmark_masks(root, split)
-        lists = published_lists(config.fold, split, config.data.splits)
-        records = _prepare(config, root, mask, sorted({line.id for line in lists.lines}))
+        lists = published_lists(settings.fold, split, settings.data.splits)
+        records = _prepare(settings, root, mask, sorted({line.id for line in lists.lines}))
         return Split(lists, records, origin)
     masks = _mask_folder(root, "SegmentationClassAug", "SegmentationClass")
     ids = _own_ids(root, masks, split)
     splits.announce_own_lists(root, "VOC2012", split)
-    records = _prepare(config, root, lambda id_: masks / f"{id_}.png", ids)
+    records = _prepare(settings, root, lambda id_: masks / f"{id_}.png", ids)
     return Split(splits.lists_from_masks(records, names), records, masks.name)
 
 
@@ -109,7 +108,7 @@ def _own_ids(root: Path, masks: Path, split: SplitName) -> list[str]:
 
 
 def _prepare(
-    config: ConfigDict, root: Path, mask: Callable[[str], Path], ids: list[str]
+    settings: Settings, root: Path, mask: Callable[[str], Path], ids: list[str]
 ) -> Records:
     def paths(id_: str) -> tuple[Path, Path]:
         return root / "JPEGImages" / f"{id_}.jpg", mask(id_)
@@ -119,4 +118,4 @@ def _prepare(
         return Record(paths(id_)[0].read_bytes(), masks, void)
 
     stamp = fingerprint(path for id_ in ids for path in paths(id_))
-    return splits.prepare(config, Source("pascal", ids, read, stamp, paths))
+    return splits.prepare(settings, Source("pascal", ids, read, stamp, paths))

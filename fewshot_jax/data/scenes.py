@@ -10,8 +10,8 @@ import functools
 import cv2
 import numpy as np
 from jaxtyping import Float
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import splits
 from fewshot_jax.data.records import Mask, Record, Source, encode_png
 from fewshot_jax.data.splits import Split, SplitName
@@ -27,11 +27,11 @@ def class_names(fold: int, split: SplitName) -> dict[int, str]:
     return {c: f"{TEXTURES[c % len(TEXTURES)]} hue {360 * c // CLASSES}" for c in chosen}
 
 
-def open_split(config: ConfigDict, split: SplitName) -> Split:
-    names = class_names(config.fold, split)
+def open_split(settings: Settings, split: SplitName) -> Split:
+    names = class_names(settings.fold, split)
     ids = [f"{'train' if split == 'train' else 'test'}{i:03}" for i in range(_SCENES[split])]
     source = Source("scenes", ids, functools.partial(draw, list(names)), f"1 {list(names)}")
-    records = splits.prepare(config, source)
+    records = splits.prepare(settings, source)
     return Split(splits.lists_from_masks(records, names), records, "synthetic")
 
 

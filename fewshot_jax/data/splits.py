@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ml_collections import ConfigDict
-
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import sharing
 from fewshot_jax.data.records import Records, Source
 from fewshot_jax.errors import require
@@ -104,10 +103,10 @@ def check_fold(fold: int, folds: int) -> None:
     require(0 <= fold < folds, f"fold is {fold}. This benchmark's folds go from 0 to {folds - 1}.")
 
 
-def data_root(config: ConfigDict, folder: str) -> Path:
+def data_root(settings: Settings, folder: str) -> Path:
     """Returns `data.root`, or the benchmark's usual folder under $FEWSHOT_DATA."""
     default = Path(os.environ.get("FEWSHOT_DATA") or "data") / folder
-    root = files.user_path(config.data.root or default)
+    root = files.user_path(settings.data.root or default)
     require(
         root.is_dir(),
         f"The data folder {root} does not exist. Set --config.data.root to your {folder} folder, "
@@ -116,5 +115,5 @@ def data_root(config: ConfigDict, folder: str) -> Path:
     return root
 
 
-def prepare(config: ConfigDict, source: Source) -> Records:
-    return sharing.prepare(source, files.location(config.data.prepared or sharing.local_folder()))
+def prepare(settings: Settings, source: Source) -> Records:
+    return sharing.prepare(source, files.location(settings.data.prepared or sharing.local_folder()))

@@ -30,6 +30,7 @@ from fewshot_jax.protocols import Method, Tree, Variables
 from fewshot_jax.runtime import devices, files, hosts, platforms, stopping, tensors
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.training import loop
+from fewshot_jax.training.layout import training_layout
 
 
 def train_and_evaluate(
@@ -44,7 +45,7 @@ def train_and_evaluate(
     _require_same_flags(config)
     hosts.on_first(lambda: workdirs.check_training(workdir, config))
     method = methods.build(config)
-    layout = devices.training_layout(method, config.train, devices.make_mesh())
+    layout = training_layout(method, config.train, devices.make_mesh())
     methods.shapes(method, config)
     base = _matching_card(config, folder) if folder else None
     train, val, test = tasks.of(config).open_splits(config, "train", "val", "test")

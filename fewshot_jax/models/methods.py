@@ -10,6 +10,7 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import listing, require
 from fewshot_jax.models import limits
 from fewshot_jax.protocols import Method, Variables
+from fewshot_jax.runtime import plugins
 from fewshot_jax.runtime.files import Location
 
 # With a method's `model` keys, these decide what a saved model computes.
@@ -19,11 +20,10 @@ _DECISIVE = ("backbone.name", "image_size", "dtype", "precision")
 def build(settings: Settings) -> Method:
     settings = config.read(settings.to_dict())
     limits.check_sizes(settings)  # So that no run trains a model that would not load.
-    entries = config.method_entries()
-    keys.check("method", settings.method, sorted(entries.names))
+    entry = plugins.find(config.METHODS, settings.method, "method")
     for name, value in settings.own.items():
         keys.check(name, value, settings.keys[name].allowed)
-    return entries[settings.method].load()(config.as_config(settings))
+    return entry.load()(config.as_config(settings))
 
 
 def task(settings: Settings) -> str:

@@ -10,7 +10,6 @@ import safetensors.numpy
 
 from fewshot_jax import backbones
 from fewshot_jax.backbones import hub
-from fewshot_jax.backbones.features import IMAGENET_MEAN, IMAGENET_STD
 from fewshot_jax.backbones.hub import Reference
 from fewshot_jax.config import PATH_KEYS, training_settings
 from fewshot_jax.config.settings import Settings
@@ -73,8 +72,7 @@ def save(folder: Location, card: ModelCard, variables: Variables) -> None:
         "preprocessing": {
             "size": card.settings.image_size,
             "resize": _RESIZES[methods.task(card.settings)],
-            "mean": IMAGENET_MEAN,
-            "std": IMAGENET_STD,
+            **backbones.find(backbone.name).preprocessing._asdict(),
         },
         "backbone": reference and reference._asdict(),
         "training_classes": card.training_classes,
@@ -113,12 +111,24 @@ def read_card(folder: Location) -> ModelCard:
     try:
         settings = methods.saved_config(saved["config"], folder / "config.json")
         limits.check_sizes(settings, folder / "config.json")
+        _check_colours(folder, saved["preprocessing"], settings.backbone.name)
         backbone = Reference(**saved["backbone"]) if saved.get("backbone") else None
         pictures = frozenset(saved.get("training_pictures", UNKNOWN).split())
         classes = saved["training_classes"]
         return ModelCard(settings, classes, saved["checkpoint"], saved["step"], backbone, pictures)
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{folder}/config.json is damaged ({error!r}). Restore it.") from None
+
+
+def _check_colours(folder: Location, saved: dict[str, Any], backbone: str) -> None:
+    """An upgraded package would otherwise change a saved model in silence."""
+    old = (*saved["mean"],), (*saved["std"],)
+    new = tuple(map(tuple, backbones.find(backbone).preprocessing))
+    require(
+        old == new,
+        f"{folder} was trained with the colours' mean and std {old}, but the installed backbone "
+        f"{backbone} has {new}. Install the version that it was trained with.",
+    )
 
 
 def read_variables(folder: Location, method: Method, settings: Settings) -> Variables:

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
-from ml_collections import ConfigDict
 
 from fewshot_jax.errors import require
 from fewshot_jax.protocols import Batch, Method, Tree
@@ -65,7 +64,7 @@ class Layout(NamedTuple):
         return from_shares(jax.tree.map(lambda x: x[:, own], batch), self.batch)
 
 
-def training_layout(method: Method, train: ConfigDict, mesh: Mesh) -> Layout:
+def training_layout(method: Method, train: Any, mesh: Mesh) -> Layout:
     share, remainder = divmod(train.batch_size, mesh.size)
     if method.trains_statistics:
         require(not train.cache_features, "train.cache_features needs a frozen backbone. Unset it.")

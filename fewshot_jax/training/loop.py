@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import optax
 from jaxtyping import Array, Key
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.keys import Role
+from fewshot_jax.config.settings import Settings, Train
 from fewshot_jax.data import loader
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.protocols import Examples, Logs, Method, Tree, Variables
@@ -19,6 +20,7 @@ from fewshot_jax.runtime.files import Location
 from fewshot_jax.training import ranking
 from fewshot_jax.training.checkpoints import Checkpoints
 from fewshot_jax.training.feature_cache import WithFeatures
+from fewshot_jax.training.layout import Layout
 from fewshot_jax.training.monitor import Monitor
 from fewshot_jax.training.ranking import Score
 from fewshot_jax.training.step import TrainState, initial_state, jit_step
@@ -34,8 +36,8 @@ def train(
     start: Tree,
     examples: Examples,
     validate: Validate,
-    layout: devices.Layout,
-    config: ConfigDict,
+    layout: Layout,
+    settings: Settings,
     workdir: Location,
     validation_data: Any = None,
 ) -> tuple[Variables, int]:
@@ -43,13 +45,13 @@ def train(
 
     `validation_data` identifies what `validate` scores on.
     """
-    optimizer = method.optimizer(config.train.steps)
-    init_key, key = jax.random.split(jax.random.key(config.seed))
+    optimizer = method.optimizer(settings.train.steps)
+    init_key, key = jax.random.split(jax.random.key(settings.seed))
     init = jax.jit(
         functools.partial(initial_state, method, optimizer), out_shardings=layout.weights
     )
     shapes = jax.eval_shape(init, init_key, start)
-    validation = _validation_digest(config, validation_data)
+    validation = _validation_digest(settings, validation_data)
 
     with stopping.deferred(), Checkpoints(workdir, shapes, layout.weights) as checkpoints:
 
@@ -64,32 +66,33 @@ def train(
         else:
             state = init(init_key, start)
 
-        if config.train.cache_features:  # On the host, since each step takes over its state.
+        if settings.train.cache_features:  # On the host, since each step takes over its state.
             examples = WithFeatures(examples, method, jax.device_get(state.variables))
-        steps = _steps(method, optimizer, examples, layout, config, key, step, state)
-        with Monitor(workdir, step, config.train) as monitor, contextlib.closing(steps):
-            for earlier in _to_score(checkpoints.scores, validation, step, config):
+        steps = _steps(method, optimizer, examples, layout, settings, key, step, state)
+        with Monitor(workdir, step, settings.train) as monitor, contextlib.closing(steps):
+            for earlier in _to_score(checkpoints.scores, validation, step, settings):
                 if earlier == step:
                     monitor.add_scores(step, score(step, state))
                 elif kept := checkpoints.load(earlier):
                     score(earlier, kept)
-            step, state = _follow(steps, step, state, score, monitor, checkpoints, config.train)
+            step, state = _follow(steps, step, state, score, monitor, checkpoints, settings.train)
 
-        if config.eval.checkpoint == "best":
+        if settings.eval.checkpoint == "best":
             step, state = _best(checkpoints, validation)
     return state.variables, step
 
 
-def _validation_digest(config: ConfigDict, data: Any) -> str:
-    unused = ("checkpoint", "batch_size", "episode_file")
-    settings = {key: value for key, value in config.to_dict()["eval"].items() if key not in unused}
-    return files.digest([data, sorted(settings.items())])[:12]
+def _validation_digest(settings: Settings, data: Any) -> str:
+    scoring = {k.removeprefix("eval."): v for k, v in settings.select(Role.SCORING).items()}
+    return files.digest([data, sorted(scoring.items())])[:12]
 
 
-def _to_score(scores: list[Score], validation: str, step: int, config: ConfigDict) -> list[int]:
+def _to_score(scores: list[Score], validation: str, step: int, settings: Settings) -> list[int]:
     """The last command may have been stopped in a validation, or have validated in another way."""
-    due = [step] if step and _due(step, config.train).validation else []
-    if config.eval.checkpoint == "best" or (config.train.eval_every and step < config.train.steps):
+    due = [step] if step and _due(step, settings.train).validation else []
+    if settings.eval.checkpoint == "best" or (
+        settings.train.eval_every and step < settings.train.steps
+    ):
         return ranking.unscored(scores, validation, due)
     return [] if any(score.step == step for score in scores) else due
 
@@ -111,7 +114,7 @@ def _follow(
     score: Callable[[int, TrainState], dict[str, float]],
     monitor: Monitor,
     checkpoints: Checkpoints,
-    train: ConfigDict,
+    train: Train,
 ) -> tuple[int, TrainState]:
     """Logs, validates and saves along `steps`, and saves where a signal stops them."""
 
@@ -144,25 +147,25 @@ def _steps(
     method: Method,
     optimizer: optax.GradientTransformation,
     examples: Examples,
-    layout: devices.Layout,
-    config: ConfigDict,
+    layout: Layout,
+    settings: Settings,
     key: Key[Array, ""],
     done: int,
     state: TrainState,
 ) -> Generator[Progress, None, None]:
     """Starts each step after `done` without waiting for it. The next step reuses its memory."""
     update = devices.in_step(jit_step(method, optimizer, layout))
-    size = config.train.batch_size
+    size = settings.train.batch_size
     share = layout.own_episodes(size)
-    if done >= config.train.steps:
+    if done >= settings.train.steps:
         return
-    with loader.groups(examples, size, config.data.threads, done, share) as groups:
+    with loader.groups(examples, size, settings.data.threads, done, share) as groups:
         collate = functools.partial(
             loader.collate, shots=examples.shots, pictures=layout.picture_multiple
         )
         batches = (layout.assemble(collate(group)) for group in groups)
         batch = next(batches)
-        for step in range(done, config.train.steps):
+        for step in range(done, settings.train.steps):
             state, logs = update(state, batch, key, step)
             yield step + 1, state, logs
             # A host that cannot read repeats its batch until all have stopped. Nothing is saved.
@@ -176,7 +179,7 @@ class _Due(NamedTuple):
     checkpoint: bool
 
 
-def _due(step: int, train: ConfigDict) -> _Due:
+def _due(step: int, train: Train) -> _Due:
     """A validated step is saved, as it may be the best. A saved one is logged, which checks it."""
     last = step == train.steps
     validation = bool(train.eval_every) and (last or step % train.eval_every == 0)

@@ -6,9 +6,9 @@ from typing import Self
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from fewshot_jax.config.settings import Train
 from fewshot_jax.errors import require
 from fewshot_jax.protocols import Logs
 from fewshot_jax.runtime import hosts
@@ -22,7 +22,7 @@ class Monitor:
     Every host checks them, and the first alone shows them.
     """
 
-    def __init__(self, workdir: Location, start: int, train: ConfigDict) -> None:
+    def __init__(self, workdir: Location, start: int, train: Train) -> None:
         self._book = Logbook(workdir, start) if hosts.is_first() else None
         self._bar = tqdm(
             desc="Training",

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Int, Key
 
 from fewshot_jax.protocols import Batch, Logs, Method, Tree, Variables
-from fewshot_jax.runtime.devices import Layout
+from fewshot_jax.training.layout import Layout
 
 
 class TrainState(NamedTuple):

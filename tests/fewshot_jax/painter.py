@@ -9,13 +9,22 @@ import jax.numpy as jnp
 import optax
 
 from fewshot_jax import command
-from fewshot_jax.config import base_config, method_entries
+from fewshot_jax.config import base_config
+from fewshot_jax.config.keys import Key, Role
 from fewshot_jax.protocols import Variables
+
+KEYS = {
+    "model": {
+        "heads": 1,
+        "decoder": {"dropout": Key(0.5, Role.TRAINING)},
+        "edges": {"steps": Key(1, Role.ADJUSTABLE)},
+    },
+    "optimizer": {"learning_rate": 0.01},
+}
 
 
 def get_config():
-    model = {"heads": 1, "decoder": {"dropout": 0.5}, "edges": {"steps": 1}}
-    config = base_config("painter", model, {"learning_rate": 0.01})
+    config = base_config("painter", **KEYS)
     config.image_size = 32
     config.backbone.name, config.backbone.weights = "dinov2_tiny", "random"
     config.data.name, config.data.photometric, config.data.threads = "scenes", True, 2
@@ -63,8 +72,12 @@ class Painter:
 
 def registered():
     entry = metadata.EntryPoint("painter", f"{__name__}:Painter", "fewshot_jax.methods")
-    entries = metadata.EntryPoints([*method_entries(), entry])
-    return mock.patch("fewshot_jax.config.method_entries", return_value=entries)
+    installed, added = metadata.entry_points, metadata.EntryPoints([entry])
+
+    def entries(**wanted):
+        return metadata.EntryPoints([*installed(**wanted), *added.select(**wanted)])
+
+    return mock.patch.object(metadata, "entry_points", entries)
 
 
 def run(workdir, *flags, of="painter"):

@@ -162,7 +162,7 @@ def test_a_model_under_tafts_protocol(workdir):
         ("--config.fold=4", "folds go from 0 to 3"),
         ("--config.eval.queries=2", "Released and listed episodes have one query"),
         ("--config.data.name=pascal --config.data.root=nowhere", "folder nowhere does not exist"),
-        ("--config.backbone.name=vgg", "Choose from resnet50"),
+        ("--config.backbone.name=vgg", "backbone.name is 'vgg'. Choose from"),
         ("--config.backbone.weights=absent.safetensors", "absent.safetensors do not exist"),
         ("--config.backbone.weights=someone/model", "Could not get 'someone/model'"),
         ("--workdir=s3://bucket/run", "must be a local path, or begin with gs://"),

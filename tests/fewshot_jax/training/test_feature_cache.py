@@ -10,6 +10,7 @@ from fewshot_jax.models import methods
 from fewshot_jax.protocols import Example
 from fewshot_jax.runtime import devices
 from fewshot_jax.training.feature_cache import WithFeatures
+from fewshot_jax.training.layout import training_layout
 from tests import tiny
 
 
@@ -60,4 +61,4 @@ def test_caching_is_refused_where_features_would_not_recur():
         resolve(tiny.config("lite", tiny.LITE, data__photometric=True))
     config = resolve(tiny.config("taft_demo", tiny.TAFT, train__cache_features=True))
     with pytest.raises(InputError, match="needs a frozen backbone"):
-        devices.training_layout(methods.build(config), config.train, devices.make_mesh())
+        training_layout(methods.build(config), config.train, devices.make_mesh())

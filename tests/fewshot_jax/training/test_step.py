@@ -4,10 +4,10 @@ import types
 import jax
 import optax
 import pytest
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Train
 from fewshot_jax.errors import InputError
-from fewshot_jax.runtime import devices
+from fewshot_jax.training.layout import training_layout
 from fewshot_jax.training.step import TrainState, train_step
 from tests import tiny
 
@@ -29,10 +29,8 @@ def test_accumulation_takes_the_same_step_with_dropout_on():
 
 def layout(batch_size, micro_batch, trains_statistics=False):
     method = types.SimpleNamespace(trains_statistics=trains_statistics)
-    train = ConfigDict(
-        {"batch_size": batch_size, "micro_batch": micro_batch, "cache_features": False}
-    )
-    return devices.training_layout(method, train, jax.sharding.AbstractMesh((4,), ("data",)))
+    train = Train(batch_size=batch_size, micro_batch=micro_batch)
+    return training_layout(method, train, jax.sharding.AbstractMesh((4,), ("data",)))
 
 
 @pytest.mark.parametrize(
