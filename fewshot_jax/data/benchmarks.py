@@ -29,15 +29,29 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
             summaries.append(str(error))
     if summaries:
         raise DamagedFiles("\n".join(dict.fromkeys(summaries)))  # val and test may be one.
-    return opened
+    held_out = [split for name, split in zip(names, opened, strict=True) if name != "train"]
+    return [_apart(s, held_out) if n == "train" else s for n, s in zip(names, opened, strict=True)]
 
 
 def _open_benchmark(settings: Settings, name: SplitName) -> Split:
     split: Split = BENCHMARKS[settings.data.name].open_split(settings, name)
     lists, shown = split.lists, split.records.classes
     if not lists.published:  # Published episodes stay as they are, with any duplicates.
-        lists = dataclasses.replace(lists, originals=copies.originals(split.records, {}))
+        file_names = {id_: f"{id_}.jpg" for id_ in shown}
+        lists = dataclasses.replace(lists, originals=copies.originals(split.records, file_names))
     if name == "train" and settings.data.drop_test_classes:
         # Training would learn a held-out class as background.
         lists = lists.keeping(x for x in lists.lines if lists.names.keys() >= {*shown[x.id]})
     return split._replace(lists=lists)
+
+
+def _apart(train: Split, held_out: list[Split]) -> Split:
+    """Drops the training lines that copy a held-out picture, unless the lists are published."""
+    lists = train.lists
+    if lists.published:
+        return train
+    held = {m for s in held_out for id_, _ in s.lists.lines for m in copies.marks(s.records, id_)}
+    records = train.records
+    leaks = {lists.original(id_) for id_ in records.classes if held & copies.marks(records, id_)}
+    kept = lists.keeping(line for line in lists.lines if lists.original(line.id) not in leaks)
+    return train if kept.lines == lists.lines else train._replace(lists=kept, former=lists)

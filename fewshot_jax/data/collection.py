@@ -14,10 +14,11 @@ from fewshot_jax.reading import layouts
 from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
 from fewshot_jax.reading.layouts.tree import Tree, stem
 from fewshot_jax.reading.pictures import Undecodable, picture_orientation, read_picture
-from fewshot_jax.runtime import files
+from fewshot_jax.runtime import documents, files
 
-_READERS_VERSION = 3  # Raise it when the same files would give other records.
+_READERS_VERSION = 4  # Raise it when the same files would give other records.
 _DESCRIBING = (".txt", ".csv", ".yaml", ".yml")
+_STROKES = ("line", "linestrip", "point", "points")  # Version 1 did not draw these labelme shapes.
 
 
 class Root(NamedTuple):
@@ -63,11 +64,15 @@ def told_apart(roots: Sequence[Root]) -> list[Root]:
 
 
 def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Source:
-    """Its notes hold the classes' `names` by number, and the files that reading `skipped`."""
+    """Its notes hold the classes' `names` by number, and the files that reading `skipped`.
+
+    They also list, by id, the classes that are `stroked` there and nothing more.
+    """
     items = {root.prefix + id_: (root, item) for root in roots for id_, item in root.items.items()}
     numbers: dict[str, int] = {}  # Some layouts list no classes, so these grow as masks are read.
     names: list[str] = []
     skipped: dict[str, list[str]] = {}
+    stroked: dict[str, list[str]] = {}
 
     def number(name: str) -> int:
         if numbers.setdefault(spelling(name), len(names)) == len(names):
@@ -87,6 +92,8 @@ def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Sou
             reason, name = "files that do not decode", reading
         else:
             if pairs := [(number(_name(k, root)), m) for k, m in masks.items() if m.any()]:
+                if root.layout == "labelme":
+                    stroked[id_] = _stroked(root.tree.paths[item.annotation])
                 return Record(encoded, join(pairs), void)
             reason, name = "pictures whose masks are empty", item.picture
         skipped.setdefault(reason, []).append(root.label(name))
@@ -94,7 +101,14 @@ def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Sou
 
     found = [(root.layout, _fingerprint(root)) for root in roots]
     stamp = f"{_READERS_VERSION} {mask_kind} {drawn_on} {found}"
-    return Source("custom", list(items), read, stamp, notes={"names": names, "skipped": skipped})
+    notes = {"names": names, "skipped": skipped, "stroked": stroked}
+    return Source("custom", list(items), read, stamp, notes=notes)
+
+
+def _stroked(path: Path) -> list[str]:
+    shapes = documents.parse_json(files.read_text(path), path, "")["shapes"]
+    kinds = {(spelling(str(s["label"])), s.get("shape_type") in _STROKES) for s in shapes}
+    return sorted(name for name, _ in kinds if (name, False) not in kinds)
 
 
 def _fingerprint(root: Root) -> str:

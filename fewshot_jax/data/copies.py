@@ -28,6 +28,12 @@ def originals(records: Records, file_names: Mapping[str, str]) -> dict[str, str]
     return {id_: first(id_) for id_ in earlier}
 
 
+def marks(records: Records, id_: str) -> set[str]:
+    """Returns what a picture shares with its copies in other records: its pixels, or its upload."""
+    upload, exported, _ = id_.partition(_ROBOFLOW)
+    return {records.picture_digest(id_), *([upload] if exported else [])}
+
+
 def _same_source(names: Mapping[str, str]) -> list[list[str]]:
     """Groups Roboflow's files by their upload, with that file itself if only one can be it."""
     exported = _grouped((n.partition(_ROBOFLOW)[0], i) for i, n in names.items() if _ROBOFLOW in n)

@@ -14,7 +14,7 @@ from fewshot_jax.data.collection import Root
 from fewshot_jax.data.division import MIN_PICTURES, Scene
 from fewshot_jax.data.records import Records
 from fewshot_jax.data.splits import Lists, Split, SplitName
-from fewshot_jax.errors import listing, require
+from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import layouts
 from fewshot_jax.runtime.files import user_path
 
@@ -62,14 +62,15 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         "Every class is held out for testing. Set data.split=pictures, or name fewer in "
         "data.test_classes.",
     )
-    former = _former(_usable(found), roots, settings)
+    former = _former(found, records.notes["stroked"], roots, settings)
     split = Split(
         train,
         records,
         masks=", ".join(f"{root.tree.name} ({root.layout})" for root in roots),
         roots={root.prefix + id_: i for i, root in enumerate(roots) for id_ in root.items},
         training={line.id for line in train.lines},
-        former=None if former.lines == train.lines else former,
+        former=None if former.lines == train.lines and not former.numbers else former,
+        unnamed=_unnamed(found, records, roots),
     )
     return [split if n == "train" else split._replace(lists=test, former=None) for n in names]
 
@@ -104,6 +105,15 @@ def _natural(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
+def _unnamed(lists: Lists, records: Records, roots: Sequence[Root]) -> dict[str, set[str]]:
+    titles = {division.tidy(root.tree.name) for root in roots}
+    return {
+        name: {records.picture_digest(i) for i, shown in records.classes.items() if shown == [c]}
+        for c, name in lists.names.items()
+        if name in titles
+    }
+
+
 def _only(lists: Lists, classes: Collection[int]) -> Lists:
     names = {c: name for c, name in lists.names.items() if c in classes}
     kept = lists.keeping(line for line in lists.lines if line.class_id in names)
@@ -136,9 +146,19 @@ def _by_picture(lists: Lists, roots: Sequence[Root], fold: int) -> tuple[Lists, 
     return scenes.apart(division.held_out_scenes(scenes.classes, scenes.fixed, fold))
 
 
-def _former(lists: Lists, roots: Sequence[Root], settings: Settings) -> Lists:
-    """Returns what a version 1 run trains on, given `lists` that know of no copies."""
-    if not (tested := _test_classes(lists, settings)):
+def _former(
+    found: Lists, stroked: Mapping[str, list[str]], roots: Sequence[Root], settings: Settings
+) -> Lists:
+    """Returns what a version 1 run trains on. It knew of no copies, and drew no strokes."""
+    names = {c: division.spelling(name) for c, name in found.names.items()}
+    drawn = found.keeping(x for x in found.lines if names[x.class_id] not in stroked.get(x.id, ()))
+    numbers = {c: number for number, c in enumerate(drawn.pools) if number != c}
+    lists = _usable(dataclasses.replace(drawn, numbers=numbers))
+    try:
+        tested = _test_classes(lists, settings)
+    except InputError:  # No such run can have begun.
+        return lists
+    if not tested:
         return _by_picture(lists, roots, settings.fold)[0]
     if settings.data.drop_test_classes:
         return _by_class(lists, roots, tested, share=False)[0]

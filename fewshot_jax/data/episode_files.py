@@ -1,7 +1,7 @@
 """Episodes as text: a line is `query class support…`, with classes counted from 0."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from fewshot_jax.data.episodes import Episode
@@ -14,11 +14,20 @@ def to_text(episodes: Iterable[Episode]) -> str:
     return "".join(f"{' '.join(e.queries)} {e.class_id} {' '.join(e.supports)}\n" for e in episodes)
 
 
-def read(path: Path, split: Split, shots: int) -> list[Episode]:
-    """Returns the file's episodes of this split's classes, each with up to `shots` supports."""
+def read(
+    path: Path, split: Split, shots: int, trained: Collection[str] | None = None
+) -> list[Episode]:
+    """Returns the file's episodes of this split's classes, each with up to `shots` supports.
+
+    Of the pictures that the split does not list, it refuses those whose digests are in `trained`.
+    """
     require(path.is_file(), f"eval.episode_file {path} does not exist. Check the path.")
     episodes, faults = [], []
     pools = {c: {*split.lists.pools.get(c, ())} for c in split.lists.names}
+    if trained is None:
+        trained = {*map(split.records.picture_digest, split.training)}
+    unlisted = split.records.classes.keys() - {line.id for line in split.lists.lines}
+    barred = {id_ for id_ in unlisted if split.records.picture_digest(id_) in trained}
     for number, line in enumerate(files.read_text(path).splitlines(), 1):
         match line.split():
             case []:
@@ -26,7 +35,7 @@ def read(path: Path, split: Split, shots: int) -> list[Episode]:
             case [query, class_id, *supports] if class_id.isdecimal() and supports:
                 if int(class_id) in split.lists.names:
                     episodes.append(Episode(int(class_id), tuple(supports[:shots]), (query,)))
-                    found = _faults(episodes[-1], split, pools[int(class_id)])
+                    found = _faults(episodes[-1], split, pools[int(class_id)], barred)
                     found += _own_supports(query, supports, split)
                     faults += [f"line {number}: {fault}" for fault in found]
             case _:
@@ -40,13 +49,14 @@ def read(path: Path, split: Split, shots: int) -> list[Episode]:
     return episodes
 
 
-def _faults(episode: Episode, split: Split, pool: set[str]) -> list[str]:
+def _faults(episode: Episode, split: Split, pool: set[str], barred: set[str]) -> list[str]:
     known, name = split.records.classes, split.lists.names[episode.class_id]
     named = episode.queries + episode.supports
     unknown = [i for i in named if i not in known]
-    trained = [i for i in named if i in split.training]
+    trained = [i for i in named if i in barred]
     # Classes counted from 1 would otherwise be scored against empty masks.
-    blank = [i for i in episode.supports if i not in pool and i not in unknown + trained]
+    others = [i for i in episode.supports if i not in pool and i not in unknown + trained]
+    blank = [i for i in others if episode.class_id not in known[i]]
     return [
         *(f"no test picture {i}" for i in unknown),
         *(f"{i} is a training picture" for i in trained),

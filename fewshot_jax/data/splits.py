@@ -43,6 +43,8 @@ class Lists:
     class_first: bool = False  # Whether it draws a class and then a query, or walks the lines.
     # The first picture of which each id is a copy, also where that one is in another split.
     originals: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # The numbers by which a version 1 run knows its classes, where they are not today's.
+    numbers: Mapping[int, int] = dataclasses.field(default_factory=dict)
 
     def original(self, id_: str) -> str:
         """Is the same for all copies of one picture."""
@@ -66,10 +68,12 @@ class Split(NamedTuple):
     lists: Lists
     records: Records
     masks: str  # Where the masks come from, for the report.
+    former: Lists | None = None  # The training lists of a version 1 run, where they differ.
     # The rest is of one's own data, whose splits share their records.
     roots: Mapping[str, int] = {}  # The root that each picture comes from.
     training: Collection[str] = ()  # The pictures that training may use.
-    former: Lists | None = None  # The training lists of a version 1 run, where they differ.
+    # The classes that are merely called after their root, with the digests of their pictures.
+    unnamed: Mapping[str, Collection[str]] = {}
 
 
 def pools(lines: Iterable[Line]) -> dict[int, list[str]]:

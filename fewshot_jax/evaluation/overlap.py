@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fewshot_jax.data.splits import SYNONYMS
@@ -38,15 +38,24 @@ def find(
     classes: Sequence[str],
     pictures: Sequence[Collection[str]],
     data_set: Collection[str],
+    unnamed: Mapping[str, Collection[str]] | None = None,
 ) -> Overlap:
-    """Takes each test picture as the digests of its copies, and `data_set` as all the digests."""
-    trained = card.training_pictures
+    """Takes each test picture as the digests of its copies, and `data_set` as all the digests.
+
+    An `unnamed` class is merely called after a folder, so it is known by the pictures that show it.
+    """
+    trained, unnamed = card.training_pictures, unnamed or {}
     here, only_here = not trained.isdisjoint(data_set), trained.issubset(data_set)
     listed = {*card.training_classes} - {UNKNOWN}
     known = {_key(name) for name in listed if here or not _NAMELESS.fullmatch(name)}
     either_number = known.union(*map(_plurals, known))
-    seen = [name for name in classes if _key(name) in either_number or known & _plurals(_key(name))]
-    named = not any(map(_NAMELESS.fullmatch, [*classes, *listed]))
+    shown = {name for name, digests in unnamed.items() if not trained.isdisjoint(digests)}
+    seen = [
+        name
+        for name in classes
+        if name in shown or _key(name) in either_number or known & _plurals(_key(name))
+    ]
+    named = not any(name in unnamed or _NAMELESS.fullmatch(name) for name in [*classes, *listed])
     return Overlap(
         classes=seen,
         pictures=sum(not trained.isdisjoint(copies) for copies in pictures),

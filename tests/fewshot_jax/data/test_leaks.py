@@ -182,3 +182,13 @@ def test_training_on_an_augmented_copy_counts_as_seeing_the_picture(copied):
     trained = frozenset([records.picture_digest(lists.lines[0].id)])
     card = ModelCard(config, ["cat"], "last", 1, training_pictures=trained)
     assert test.protocol(config, card, 1)["seen_pictures"] == 3
+
+
+def test_a_benchmarks_own_lists_keep_copies_of_test_pictures_out_of_training(tmp_path):
+    shown = dict.fromkeys(["a_jpg.rf.1", "a_jpg.rf.2", "a_jpg.rf.3", "b", "c", "d", "e"], (0, 5))
+    sets = {"train": "a_jpg.rf.1\nb\nd\ne", "val": "a_jpg.rf.2\na_jpg.rf.3\nc"}
+    root = folders.voc(tmp_path, shown, **sets)
+    shutil.copy(root / "JPEGImages/c.jpg", root / "JPEGImages/b.jpg")
+    train, test = benchmarks.open_splits(folders.config("pascal", root), "train", "test")
+    assert (ids(train.lists), ids(train.former)) == ({"d", "e"}, {*sets["train"].split()})
+    assert test.lists.originals == {"a_jpg.rf.3": "a_jpg.rf.2"}
