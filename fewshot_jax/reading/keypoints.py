@@ -108,7 +108,7 @@ def _marks_points(shape: dict[str, Any]) -> bool:
 
 
 def _from_table(path: Path) -> list[tuple[str, Any]]:
-    lines = tables.read(path, lambda cells: bool(_axes(cells)), ",;\t ")
+    lines = tables.read(path, _axes)
     if lines:
         header, *rows = lines
         # NumPy writes its header as a comment, whose # heads no column.
@@ -163,16 +163,17 @@ def _refuse_summary(line: tables.Line, name: int | None) -> None:
 
 def _without_header(path: Path) -> list[tables.Line]:
     """Every line must be x and y: a third number could come before them or after."""
-    remedy = "Give x and y alone on each line, or a header that names the columns x and y."
-    for separator in ";\t, ":
-        lines = [x for x in tables.read(path, bool, separator) if not tables.is_comment(x.cells)]
-        if all(len(x.cells) == 2 and all(map(_NUMBER.fullmatch, x.cells)) for x in lines[:1]):
-            for line in lines:
-                require(len(line.cells) == 2, f"{line.where} is not a point. {remedy}")
-            require(
-                not lines or lines[0].cells != ["0", "1"],
-                f"{path} starts with 0 and 1, which could be a point or pandas' header. Add a "
-                "header that names the columns x and y.",
-            )
-            return lines
-    raise InputError(f"{lines[0].where} is not a point. {remedy}")
+    lines = tables.read(path, lambda cells: not tables.is_comment(cells), titled=False)
+    lines = [line for line in lines if not tables.is_comment(line.cells)]
+    for line in lines:
+        require(
+            len(line.cells) == 2 and all(map(_NUMBER.fullmatch, lines[0].cells)),
+            f"{line.where} is not a point. Give x and y alone on each line, or a header that "
+            "names the columns x and y.",
+        )
+    require(
+        not lines or lines[0].cells != ["0", "1"],
+        f"{path} starts with 0 and 1, which could be a point or pandas' header. Add a header "
+        "that names the columns x and y.",
+    )
+    return lines

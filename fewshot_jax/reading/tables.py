@@ -12,6 +12,8 @@ from fewshot_jax.errors import InputError, require
 from fewshot_jax.runtime import files
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # A thousand and more, or three decimals?
+# What separates nothing: quoted text, a comma that may be decimal, and padding after a mark.
+_INERT = re.compile(r'"[^"]*"|(?<=\d),(?=\d)|(?<=[,;])\s+')
 
 
 class Line(NamedTuple):
@@ -27,18 +29,18 @@ class Line(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-def read(path: Path, starts: Callable[[list[str]], bool], separators: str = ",;\t") -> list[Line]:
+def read(path: Path, starts: Callable[[list[str]], object], titled: bool = True) -> list[Line]:
     """Returns the lines from the first that `starts` the table, which tells the separator.
 
-    Empty lines are left out, and so are comments of one cell.
+    Empty lines are left out, and so are comments of one cell. Where the table may be `titled`, a
+    line of words goes last, since "x and y in pixels" looks like a header.
     """
-    text = files.read_text(path)
-    for separator in separators:
-        lines = _lines(path, text, separator)
-        for i, line in enumerate(lines):
-            if starts(line.cells):
-                return lines[i:]
-    return []
+    texts = io.StringIO(files.read_text(path)).readlines()
+    found = [i for i, text in enumerate(texts) for x in _lines(path, [text]) if starts(x.cells)]
+    if not found:
+        return []
+    first = min(found, key=lambda i: titled and _separator(texts[i]) == " ")
+    return _lines(path, texts[first:], first)
 
 
 def is_comment(cells: list[str]) -> bool:
@@ -89,8 +91,15 @@ def _number(cell: str, where: str, decimal_comma: bool) -> float:
     return number
 
 
-def _lines(path: Path, text: str, separator: str) -> list[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _separator(text: str) -> str:
+    """`csv.Sniffer` takes a decimal comma, or a space after a comma, for the separator."""
+    bare = _INERT.sub("", text.strip())
+    commonest = max(";\t,", key=bare.count)
+    return commonest if commonest in bare else " " if " " in bare else ","
+
+
+def _lines(path: Path, texts: list[str], skipped: int = 0) -> list[Line]:
+    reader = csv.reader(texts, delimiter=_separator(texts[0]), skipinitialspace=True)
     lines = []
     try:
         for row in reader:
@@ -98,7 +107,7 @@ def _lines(path: Path, text: str, separator: str) -> list[Line]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells and not (is_comment(cells) and len(cells) == 1):
-                lines.append(Line(path, reader.line_num, cells))
+                lines.append(Line(path, skipped + reader.line_num, cells))
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from None
     return lines

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +15,9 @@ from fewshot_jax.errors import InputError, require
 from fewshot_jax.runtime import documents
 
 Location: TypeAlias = Path | epath.Path  # The second only in a bucket.
+Content = bytes | Iterable[bytes]  # The second for what is too large to hold whole.
+
+PARTIAL = ".fewshot-partial"  # Begins the name of a file that is still being written.
 
 
 def location(text: str | os.PathLike[str]) -> Location:
@@ -42,6 +45,15 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
+def content_digest(path: Path) -> str | None:
+    """Returns None for what cannot be read twice, such as a pipe, or cannot be read at all."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
 def read_text(path: Location) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -52,16 +64,26 @@ def read_text(path: Location) -> str:
 def write(path: Location, content: str | bytes) -> None:
     """Replaces the file in one step, so that an interruption leaves the old one whole."""
     content = content.encode() if isinstance(content, str) else content
-    if not isinstance(path, Path):
+    if isinstance(path, Path):
+        with staged({path: content}) as (partial,):
+            partial.replace(path)
+    else:
         path.write_bytes(content)  # An object appears only once it is whole.
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}")
+
+
+@contextlib.contextmanager
+def staged(contents: Mapping[Path, Content]) -> Iterator[list[Path]]:
+    """Writes each file beside its place, and removes those that the block does not move there."""
+    partials = [path.with_name(f"{PARTIAL}{uuid.uuid4().hex}") for path in contents]
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        for partial, content in zip(partials, contents.values(), strict=True):
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
+        yield partials
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials:
+            partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -70,14 +92,14 @@ def together(folder: Location, *names: str) -> Iterator[list[Location]]:
 
     The last one is away while they change places, so a kill never leaves old and new side by side.
     """
-    staged = [folder / f".{name}.new" for name in names]
+    new = [folder / f".{name}.new" for name in names]
     try:
-        yield staged
+        yield new
         (folder / names[-1]).unlink(missing_ok=True)
-        for name, path in zip(names, staged, strict=True):
+        for name, path in zip(names, new, strict=True):
             path.replace(folder / name)
     finally:
-        for path in staged:
+        for path in new:
             path.unlink(missing_ok=True)
 
 
@@ -89,13 +111,17 @@ def move(source: Location, target: Location) -> None:
     source.rename(target)
 
 
-def write_json(path: Location, kind: str, version: int, content: dict[str, Any]) -> None:
+def json_bytes(kind: str, version: int, content: dict[str, Any]) -> bytes:
     document = {"format": kind, "format_version": version, **content}
-    write(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    return f"{json.dumps(document, indent=2, ensure_ascii=False)}\n".encode()
+
+
+def write_json(path: Location, kind: str, version: int, content: dict[str, Any]) -> None:
+    write(path, json_bytes(kind, version, content))
 
 
 def read_json(path: Location, kind: str, version: int) -> dict[str, Any]:
-    """Reads what `write_json` wrote, at this format version or an earlier one."""
+    """Reads what `json_bytes` made, at this format version or an earlier one."""
     document = documents.parse_json(read_text(path), path, "It is damaged: restore it from a copy.")
     require(
         isinstance(document, dict) and document.get("format") == kind,

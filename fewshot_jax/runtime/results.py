@@ -5,7 +5,6 @@ is appended before the files appear. So whenever a run is killed, all that it wr
 """
 
 import contextlib
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,34 +14,18 @@ from typing import Any, NamedTuple, Self
 import filelock
 
 from fewshot_jax.errors import InputError, listing, require
-from fewshot_jax.runtime import documents, stopping
+from fewshot_jax.runtime import documents, files, stopping
+from fewshot_jax.runtime.files import Content, content_digest, json_bytes  # noqa: F401
 
 FORMAT_VERSION = 1
 OVERWRITE_HELP = "goes on where files in --out would be lost, such as edited ones"
-_HIDDEN, _PARTIAL = ".fewshot", ".fewshot-partial"
+_HIDDEN = ".fewshot"
 _SHOWN = 10  # Of the files that a message lists.
-
-Content = bytes | Iterable[bytes]
 
 
 class Group(NamedTuple):
     files: dict[str, str]  # Each one's digest, by its path in the folder.
     note: dict[str, Any]  # What the command wants to know of them in a later run.
-
-
-def content_digest(path: Path) -> str | None:
-    """Returns None for what cannot be read twice, such as a pipe, or cannot be read at all."""
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
-
-
-def json_bytes(kind: str, version: int, content: dict[str, Any]) -> bytes:
-    """Returns a file that `files.read_json` reads."""
-    document = {"format": kind, "format_version": version, **content}
-    return f"{json.dumps(document, indent=2, ensure_ascii=False)}\n".encode()
 
 
 class Results(contextlib.AbstractContextManager["Results"]):
@@ -89,17 +72,14 @@ class Results(contextlib.AbstractContextManager["Results"]):
             self._acquire()
             require(not self._record.exists(), self._busy())
         for folder in ("", _HIDDEN, *self._subfolders):
-            for partial in (self.out / folder).glob(f"{_PARTIAL}*"):
+            for partial in (self.out / folder).glob(f"{files.PARTIAL}*"):
                 partial.unlink()
 
     def store(self, key: str, contents: Mapping[str, Content], note: dict[str, Any]) -> None:
         """Replaces a group. Its files appear in order, and only once all of them are whole."""
-        staged = {
-            name: (self.out / name).with_name(f"{_PARTIAL}{number}")
-            for number, name in enumerate(contents)
-        }
-        try:
-            digests = {name: _write(staged[name], content) for name, content in contents.items()}
+        with files.staged({self.out / name: c for name, c in contents.items()}) as partials:
+            staged = dict(zip(contents, partials, strict=True))
+            digests = {name: str(content_digest(partial)) for name, partial in staged.items()}
             self._check(contents)  # Again, for what was saved here while the command ran.
             with stopping.deferred():
                 # The first is replaced in one step. No old file outlasts it.
@@ -112,9 +92,6 @@ class Results(contextlib.AbstractContextManager["Results"]):
                 except OSError:
                     self.discard(key)
                     raise
-        finally:
-            for partial in staged.values():
-                partial.unlink(missing_ok=True)
 
     def adopt(self, key: str, names: Iterable[str]) -> None:
         """Puts files on record as they are now, as if a run had written them."""
@@ -131,8 +108,7 @@ class Results(contextlib.AbstractContextManager["Results"]):
         """Leaves the record and the subfolders the same, however many runs it took."""
         keys = dict.fromkeys([*order, *self.groups])
         lines = (_line(key, self.groups[key]) for key in keys if key in self.groups)
-        _write(partial := self._record.with_name(_PARTIAL), lines)
-        partial.replace(self._record)
+        files.write(self._record, b"".join(lines))
         for folder in self._subfolders:
             with contextlib.suppress(OSError):  # It holds something.
                 (self.out / folder).rmdir()
@@ -210,13 +186,3 @@ def _some(names: Sequence[str]) -> str:
 def _line(key: str, group: Group) -> bytes:
     line = {"format_version": FORMAT_VERSION, "key": key, **group._asdict()}
     return json.dumps(line).encode() + b"\n"
-
-
-def _write(path: Path, content: Content) -> str:
-    path.parent.mkdir(exist_ok=True)
-    sha = hashlib.sha256()
-    with path.open("wb") as file:
-        for part in [content] if isinstance(content, bytes) else content:
-            file.write(part)
-            sha.update(part)
-    return sha.hexdigest()

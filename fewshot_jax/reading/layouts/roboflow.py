@@ -1,13 +1,12 @@
 """Roboflow's Semantic Segmentation Masks export: class ids, named in _classes.csv."""
 
-import csv
 import functools
 from pathlib import Path
 
-from fewshot_jax.errors import InputError, require
+from fewshot_jax.errors import require
+from fewshot_jax.reading import tables
 from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, named
 from fewshot_jax.reading.layouts.tree import Tree, part_of
-from fewshot_jax.runtime import files
 
 MARKS = "_classes.csv beside NAME.jpg and NAME_mask.png"
 
@@ -34,20 +33,13 @@ def scan(tree: Tree, kind: str) -> Found:
 
 def read_classes(path: Path) -> dict[int, str]:
     names: dict[int, str] = {}
-    rows = csv.reader(files.read_text(path).splitlines(), skipinitialspace=True)
-    for row in rows:
-        match [cell.strip() for cell in row if cell.strip()]:
-            case []:
-                pass
-            case [id_, name] if id_.isdecimal() and names.get(int(id_), name) == name:
-                names[int(id_)] = name
-            case [heading, _] if heading.lower() == "pixel value":
-                pass
-            case _:
-                raise InputError(
-                    f"Line {rows.line_num} of {path} is not a new pixel value, a comma and a "
-                    "class. Correct it, or export again as Semantic Segmentation Masks."
-                )
+    for line in tables.read(path, lambda cells: any(map(str.isdecimal, cells))):
+        id_, *name = filter(None, line.cells)
+        require(
+            id_.isdecimal() and len(name) == 1 and names.setdefault(int(id_), *name) == name[0],
+            f"{line.where} is not a new pixel value and a class. Correct it, or export again as "
+            "Semantic Segmentation Masks.",
+        )
     require(names, f"{path} names no class. Export again as Semantic Segmentation Masks.")
     require(
         names.get(0, "background").lower() == "background",
