@@ -7,9 +7,9 @@ class InputError(ValueError):
     """Names a cause and its remedy. Commands print the message and no traceback."""
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, message: str, kind: type[InputError] = InputError) -> None:
     if not condition:
-        raise InputError(message)
+        raise kind(message)
 
 
 def listing(items: Sequence[str]) -> str:

@@ -4,12 +4,12 @@ import colorsys
 import itertools
 import logging
 import numbers
-import unicodedata
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading.masks import Colour, Key
+from fewshot_jax.runtime.text import nfc
 
 Names = Mapping[Key, str]  # By id or colour.
 
@@ -53,7 +53,7 @@ def check_names(names: Any) -> Names:
                     f"{key!r}, named {name!r}, is no class. Give an id from 0 up, or a colour's "
                     "red, green and blue from 0 to 255."
                 )
-        checked[key] = unicodedata.normalize("NFC", name.strip())
+        checked[key] = nfc(name.strip())
     return checked
 
 

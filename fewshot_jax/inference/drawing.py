@@ -9,17 +9,14 @@ from jaxtyping import UInt, UInt8
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from fewshot_jax.inference.classes import Legend
+from fewshot_jax.reading.fitting import nearest
 from fewshot_jax.reading.masks import WRITER
+from fewshot_jax.runtime.text import printable
 
 Picture = UInt8[np.ndarray, "h w 3"]
 Labels = UInt[np.ndarray, "h w"]
 
 _PREVIEW, _KEY_WIDTH, _LINE = 640, 240, 20
-
-
-def printable(text: str) -> str:
-    """Keeps the user's text on one line, with control characters and stray bytes spelt out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def label_image(labels: Labels, legend: Legend) -> Image.Image:
@@ -47,10 +44,9 @@ def preview(
     """Returns a small PNG of the overlay, above each class's colour, presence and name."""
     small = Image.fromarray(picture)
     small.thumbnail((_PREVIEW, _PREVIEW))
-    rows, columns = map(_spread, labels.shape, small.size[::-1])
     size = max(small.width, _KEY_WIDTH), small.height + _LINE * len(presence) + 4
     canvas = Image.new("RGB", size, "white")
-    canvas.paste(overlay(np.asarray(small), labels[rows[:, None], columns], legend))
+    canvas.paste(overlay(np.asarray(small), nearest(labels, small.size[::-1]), legend))
     draw = ImageDraw.Draw(canvas)
     for line, (id_, name) in enumerate(legend.classes[1:]):
         top = small.height + 4 + line * _LINE
@@ -65,7 +61,3 @@ def encode(image: Image.Image, file_format: str) -> bytes:
     signature.add_text("Software", WRITER)  # A mask that is read again is then known to be upright.
     image.save(buffer, file_format, quality=90, pnginfo=signature)
     return buffer.getvalue()
-
-
-def _spread(old: int, new: int) -> np.ndarray:
-    return (2 * np.arange(new) + 1) * old // (2 * new)

@@ -1,29 +1,21 @@
-"""From the user's (picture, mask) pairs to arrays at the model's input size."""
+"""Joins the user's (picture, mask) pairs into one task's arrays and classes."""
 
 import logging
-import os
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, UInt8
-from PIL import Image
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.inference import annotations, classes
-from fewshot_jax.inference.annotations import Annotation, Source
-from fewshot_jax.reading import labelme, paints, pictures
+from fewshot_jax.inference import classes, pairs
+from fewshot_jax.inference.pairs import Support, as_source  # noqa: F401
 from fewshot_jax.reading.fitting import DRAWN_ON
-from fewshot_jax.reading.masks import KINDS, Colour, Key, Mask
-from fewshot_jax.reading.squashing import squash_mask, squash_picture
-from fewshot_jax.runtime.files import user_path
+from fewshot_jax.reading.masks import BLUR, KINDS, Colour, Key, Mask
 
 MASK_KINDS = ("auto", *KINDS)
 
 _FLAGS = {"mask_kind": "--mask-kind", "drawn_on": "--drawn-on"}
-_SMALL = 1e-3  # Of a picture: about one cell of a 32 × 32 grid of features.
-_SWAPPED = "Check that the picture and the mask are not swapped."
 _LOG = logging.getLogger(__name__)
 
 
@@ -38,37 +30,15 @@ class Supports(NamedTuple):
         return np.asarray(self.masks.any((2, 3)))
 
 
-class _Support(NamedTuple):
-    picture: UInt8[np.ndarray, "s s 3"]
-    annotation: Annotation
-    mask_name: str
-
-
-def as_source(value: Any) -> Source:
-    if isinstance(value, str | os.PathLike):
-        return user_path(value)
-    if isinstance(value, Image.Image):
-        return value
-    require(
-        hasattr(value, "__array__"),
-        f"A picture or mask must be a path, a PIL image or an array, not {type(value).__name__}.",
-    )
-    return np.asarray(value)
-
-
 def read(
-    pairs: Any, size: int, names: Any, kind: str, drawn_on: str, *, flags: bool = False
+    given: Any, size: int, names: Any, kind: str, drawn_on: str, *, flags: bool = False
 ) -> Supports:
     """With `flags`, messages name the command's options, and not the keywords in Python."""
     try:
-        for key, value, choices in (
-            ("mask_kind", kind, MASK_KINDS),
-            ("drawn_on", drawn_on, DRAWN_ON),
-        ):
-            require(value in choices, f"data.{key} is {value!r}. Choose from {', '.join(choices)}.")
+        _check_choice("mask_kind", kind, MASK_KINDS)
+        _check_choice("drawn_on", drawn_on, DRAWN_ON)
         checked = classes.check_names(names)
-        found = [_one(n, pair, size, kind, drawn_on) for n, pair in _numbered(pairs)]
-        return _gather(found, kind, checked)
+        return _gather([*_each(given, size, kind, drawn_on)], kind, checked)
     except InputError as error:
         message = str(error)  # The readers name the keys of a training config.
         for key, flag in _FLAGS.items():
@@ -76,73 +46,35 @@ def read(
         raise InputError(message) from None
 
 
-def _numbered(pairs: Any) -> Iterable[tuple[int, Sequence[Any]]]:
+def _check_choice(key: str, value: str, choices: tuple[str, ...]) -> None:
+    require(value in choices, f"data.{key} is {value!r}. Choose from {', '.join(choices)}.")
+
+
+def _each(given: Any, size: int, kind: str, drawn_on: str) -> Iterator[Support]:
     usage = "Give the supports as a list of pairs: [(picture, mask), ...]."
-    require(isinstance(pairs, Iterable), usage)
-    for number, pair in enumerate(pairs, 1):
+    require(isinstance(given, Iterable), usage)
+    for number, pair in enumerate(given, 1):
         require(isinstance(pair, tuple | list) and len(pair) == 2, usage)
-        yield number, pair
+        try:
+            yield pairs.read(number, pair, size, kind, drawn_on)
+        except InputError as error:
+            raise InputError(f"Support {number}: {error}") from None
 
 
-def _one(number: int, pair: Sequence[Any], size: int, kind: str, drawn_on: str) -> _Support:
-    """Only one support at a time is held at its own size."""
-    try:
-        image, mask = map(as_source, pair)
-        picture, annotation = _decode(image, mask, kind, drawn_on)
-    except InputError as error:
-        raise InputError(f"Support {number}: {error}") from None
-    name = pictures.describe(mask, f"mask of support {number}")
-    masks = {key: _squash(area, size, name) for key, area in annotation.masks.items()}
-    return _Support(squash_picture(picture, size), annotation._replace(masks=masks), name)
-
-
-def _decode(image: Source, mask: Source, kind: str, drawn_on: str) -> tuple[np.ndarray, Annotation]:
-    stored = _embedded(image, mask) if annotations.is_labelme(image) else image
-    picture = pictures.read_picture(stored)
-    shape = len(picture), picture.shape[1]
-    try:
-        return picture, annotations.read(mask, stored, shape, kind, drawn_on)
-    except InputError as error:
-        if "swapped" in str(error) or np.unique(paints.pack(picture)).size > 16:
-            raise
-        raise InputError(f"{error} Its picture has as few colours as a mask. {_SWAPPED}") from None
-
-
-def _embedded(image: Source, mask: Source) -> bytes:
-    assert isinstance(image, Path)
-    require(annotations.is_labelme(mask), f"{image} is a labelme file, not a picture. {_SWAPPED}")
-    if data := labelme.read(image).picture_data:
-        return data
-    raise InputError(f"{image} has no picture inside. Give the picture's own file.")
-
-
-def _squash(mask: Mask, size: int, name: str) -> Mask:
-    squashed = squash_mask(mask, size)
-    area = np.count_nonzero(mask)
-    if area < _SMALL * mask.size or not squashed.any():
-        _LOG.warning(
-            "%s has a class of only %d pixels, which the model may miss at its input of %d × %d. "
-            "Crop supports and queries closer to it.",
-            *(name, area, size, size),
-        )
-    if not squashed.any():  # It fell between the samples: keep the cells that it touches.
-        rows, columns = np.nonzero(mask)
-        squashed[rows * size // mask.shape[0], columns * size // mask.shape[1]] = True
-    return squashed
-
-
-def _gather(supports: list[_Support], kind: str, names: classes.Names) -> Supports:
+def _gather(supports: list[Support], kind: str, names: classes.Names) -> Supports:
     require(supports, "There are no supports. Give at least one picture with its mask.")
-    mask_names = [support.mask_name for support in supports]
-    keyed = _same_colours([support.annotation for support in supports], names)
-    holders = {key: name for name, masks in zip(mask_names, keyed, strict=True) for key, _ in masks}
     require(
-        holders,
+        any(support.masks for support in supports),
         f"No support has any foreground: there is only background or void in "
-        f"{', '.join(mask_names)}. Mark the object in at least one mask."
+        f"{', '.join(s.mask_name for s in supports)}. Mark the object in at least one mask."
         + " If 255 is the object, set data.mask_kind to binary."
         * (kind == "ids"),
     )
+    for name in (support.mask_name for support in supports if support.only_void):
+        _LOG.warning("%s marks only void, so it is left out, and is no negative example.", name)
+    supports = [support for support in supports if not support.only_void]
+    mask_names, keyed = [s.mask_name for s in supports], _same_colours(supports, names)
+    holders = {key: name for name, masks in zip(mask_names, keyed, strict=True) for key, _ in masks}
     ids, legend = classes.number(holders, names, _palette(supports, kind))
     channels = {id_: i for i, (id_, _) in enumerate(legend.classes[1:])}
     squashed = np.stack([support.picture for support in supports])
@@ -153,28 +85,29 @@ def _gather(supports: list[_Support], kind: str, names: classes.Names) -> Suppor
     return Supports(squashed, stacked, legend, mask_names)
 
 
-def _same_colours(found: list[Annotation], names: classes.Names) -> list[list[tuple[Key, Mask]]]:
+def _same_colours(found: list[Support], names: classes.Names) -> list[list[tuple[Key, Mask]]]:
     """Returns each support's masks, with a blurred colour replaced by the one that was meant."""
-    exact = [key for annotation in found if not annotation.blurred for key in annotation.masks]
+    exact = [key for support in found if not support.blurred for key in support.masks]
     known = [key for key in (*exact, *names) if isinstance(key, tuple)]
 
     def meant(key: Key) -> Key:
         if not isinstance(key, tuple):
             return key
         known.append(key)
-        return next(c for c in known if np.abs(np.subtract(c, key)).max() <= annotations.BLUR)
+        return next(c for c in known if np.abs(np.subtract(c, key)).max() <= BLUR)
 
-    return [[(meant(k) if a.blurred else k, mask) for k, mask in a.masks.items()] for a in found]
+    return [[(meant(k) if s.blurred else k, mask) for k, mask in s.masks.items()] for s in found]
 
 
-def _palette(supports: list[_Support], kind: str) -> dict[int, Colour]:
+def _palette(supports: list[Support], kind: str) -> dict[int, Colour]:
     """Joins the supports' palettes. An id has the colour of the first mask that holds it."""
     palette: dict[int, Colour] = {}
     used: dict[int, tuple[Colour, str]] = {}
-    for _, annotation, name in supports:
-        palette = annotation.palette | palette
-        for id_, colour in annotation.palette.items():
-            if id_ in annotation.masks:
+    for support in supports:
+        name = support.mask_name
+        palette = support.palette | palette
+        for id_, colour in support.palette.items():
+            if id_ in support.masks:
                 first, holder = used.setdefault(id_, (colour, name))
                 require(
                     first == colour or kind == "ids",

@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import scipy.ndimage
 from jaxtyping import Shaped
 
 from fewshot_jax.errors import InputError, require
@@ -70,8 +71,15 @@ def _resize(
         "together, and export the mask at the picture's size.",
     )
     _LOG.warning("%s: resized to fit.", sizes)
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(mask.shape[:2], shape, strict=True)
+    return nearest(mask, shape)
+
+
+def nearest(
+    mask: Shaped[np.ndarray, "rows columns *layers"], shape: tuple[int, int]
+) -> Shaped[np.ndarray, "h w *layers"]:
+    """Samples at the new pixels' centres. The nudge takes one on a border to the later pixel."""
+    whole = (*shape, *mask.shape[2:])
+    steps = np.divide(mask.shape, whole)
+    return scipy.ndimage.affine_transform(
+        mask, steps, (steps - 1) / 2 + 1e-9, whole, order=0, mode="nearest"
     )
-    return mask[rows[:, None], columns]

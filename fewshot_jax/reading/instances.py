@@ -9,8 +9,8 @@ import numpy as np
 from pycocotools import mask as rle
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading import fitting, outlines
-from fewshot_jax.reading.masks import Mask
+from fewshot_jax.reading import fitting
+from fewshot_jax.reading.masks import Mask, check_outline
 from fewshot_jax.reading.pictures import check_size
 from fewshot_jax.runtime import documents, files
 
@@ -132,7 +132,7 @@ def _runs(shape: Shape, picture: Picture) -> list[dict[str, Any]]:
                 all(abs(x) < _FARTHEST for x in polygon),
                 f"a polygon has a coordinate that is not a number under {_FARTHEST}",
             )
-            outlines.check_length(polygon[: len(polygon) // 2 * 2])
+            check_outline(polygon[: len(polygon) // 2 * 2])
         return rle.frPyObjects(polygons, *picture.size) if polygons else []
     size, counts = _run_size(shape), shape.get("counts")
     # pycocotools would fill the pixels that the runs leave out with whatever memory holds.

@@ -4,7 +4,6 @@ import base64
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
@@ -14,11 +13,12 @@ from jaxtyping import UInt8
 from PIL import Image, ImageDraw
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading import outlines, pictures
+from fewshot_jax.reading import pictures
 from fewshot_jax.reading.fitting import fit
-from fewshot_jax.reading.masks import Key, Labels, check_classes
+from fewshot_jax.reading.masks import Key, Labels, check_classes, check_outline
 from fewshot_jax.reading.paints import Codes
 from fewshot_jax.runtime import documents, files
+from fewshot_jax.runtime.text import folded, nfc
 
 _BACKGROUND, _VOID = "_background_", "__ignore__"
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # labelme's own.
@@ -26,6 +26,7 @@ _APPLIES_EXIF = (3, 11)  # The first version that did so however a picture was o
 # How well small copies of two pictures correlate: if one is the other saved again, or retouched.
 _SAME, _ALIKE = 0.998, 0.8
 _FAR = 1_000_000  # Pillow's drawing time grows with a shape's size, even outside the picture.
+_MAX_POINTS = 20_000  # Its time can grow with their square too.
 
 
 class Annotation(NamedTuple):
@@ -111,7 +112,7 @@ def _drawn_on(
 
 
 def _stem(path: object) -> str:
-    return unicodedata.normalize("NFC", PureWindowsPath(str(path)).stem).casefold()
+    return folded(PureWindowsPath(str(path)).stem)
 
 
 def _beside(path: Path, meant: PureWindowsPath) -> Path | None:
@@ -176,7 +177,7 @@ def _picture_shape(document: dict[str, Any], data: bytes | None, path: Path) -> 
 def _label(item: Any) -> str:
     label = item.get("label") if isinstance(item, dict) else None
     require(isinstance(label, str | int) and str(label).strip(), "it has no label")
-    return unicodedata.normalize("NFC", str(label).strip())  # An accent has two spellings.
+    return nfc(str(label).strip())
 
 
 def _draw(canvas: Image.Image, item: dict[str, Any], code: int) -> None:
@@ -213,11 +214,9 @@ def _points(item: dict[str, Any]) -> list[tuple[float, float]]:
     except (KeyError, ValueError, TypeError):
         raise InputError("its points are not pairs of numbers") from None
     require(np.all(np.abs(points) < _FAR), "a point is NaN or far outside the picture")
-    require(
-        len(points) <= outlines.MAX_POINTS,
-        f"it has {len(points):,} points, past the limit of {outlines.MAX_POINTS:,}",
-    )
-    outlines.check_length(points)
+    count = len(points)
+    require(count <= _MAX_POINTS, f"it has {count:,} points, past the limit of {_MAX_POINTS:,}")
+    check_outline(points)
     return points
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Shaped, UInt8
+from numpy.typing import ArrayLike
 from PIL import Image
 
-from fewshot_jax.errors import require
+from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import paints, pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.paints import BLACK, GREY, WHITE, Codes
@@ -19,13 +20,20 @@ Colour = tuple[int, int, int]
 Key = int | Colour | str
 
 KINDS = ("binary", "ids", "colours")
+LOSSY = ("JPEG", "MPO")
 MAX_MASK_PIXELS = 2_000_000_000  # Over all classes, at a byte each.
+MAX_OUTLINE = 10_000_000  # In pixels. pycocotools takes 40 bytes for each.
+BLUR = 16  # How far compression or a soft brush moves a flat colour.
 WRITER = "fewshot-jax"  # Marks our own results, which are of the upright picture.
 
 _LOG = logging.getLogger(__name__)
 _VOID_COLOUR = 0xE0E0C0  # VOC's.
 _VOID_IDS = (255, 65535)
 _CLEAR = -1  # The code of a transparent pixel.
+
+
+class Photo(InputError):
+    """A photo where a mask should be."""
 
 
 class Labels(NamedTuple):
@@ -50,7 +58,6 @@ class _Reading(NamedTuple):
     void: Collection[int] = ()
     exact: str | None = None  # Whether codes are the file's own `ids` or `colours`.
     blurred: bool = False
-    upright: bool = False  # Whether the file says that it is of the picture as shown.
 
 
 def read_mask(
@@ -70,9 +77,8 @@ def read_mask(
     """
     require(kind in ("auto", *KINDS), f"{kind!r} is no mask kind. Use auto, {', '.join(KINDS)}.")
     request = _Request(pictures.describe(source, "mask"), kind, background, void)
-    reading = _read(source, request)
-    drawn_on = "upright" if reading.upright else drawn_on
-    codes = fit(reading.codes, shape, request.name, orientation, drawn_on)
+    reading, upright = _read(source, request)
+    codes = fit(reading.codes, shape, request.name, orientation, "upright" if upright else drawn_on)
     kind = reading.kind if kind == "auto" else kind
     classes = np.setdiff1d(np.unique(codes), [*reading.background, *reading.void]).tolist()
     masks: dict[Key, Mask]
@@ -101,35 +107,35 @@ def check_classes(count: int, shape: tuple[int, int], name: str) -> None:
     )
 
 
-def _read(source: Path | Image.Image | np.ndarray, request: _Request) -> _Reading:
+def check_outline(points: ArrayLike) -> None:
+    """Takes x, y, x, y, …, flat or in pairs."""
+    corners = np.reshape(points, (-1, 2))
+    length = np.hypot(*(corners - np.roll(corners, 1, 0)).T).sum()
+    require(length <= MAX_OUTLINE, f"an outline is longer than the limit of {MAX_OUTLINE:,} pixels")
+
+
+def _read(source: Path | Image.Image | np.ndarray, request: _Request) -> tuple[_Reading, bool]:
+    """Also says whether the file claims to be of the picture as shown."""
     if isinstance(source, np.ndarray):
-        return _pixels(source, request, lossy=False)
-    turned = pictures.picture_orientation(source, "mask") != 1
+        return _pixels(source, request, lossy=False), False
     with pictures.opened(source, request.name) as image:
-        upright = turned or image.info.get("Software") == WRITER
-        turn = pictures.pending_turn(image)
-        pixels = pictures.upright(pictures.shown(image), turn)
-        indices = pictures.upright(np.asarray(image), turn) if image.mode == "P" else None
-        palette = _palette(image) if image.mode == "P" else np.empty(0, np.uint8)
-        lossy = image.format in ("JPEG", "MPO")
-    return _picture(pixels, indices, palette, request, lossy)._replace(upright=upright)
+        upright = pictures.picture_orientation(image) != 1 or image.info.get("Software") == WRITER
+        pixels, lossy = pictures.read_pixels(image, request.name), image.format in LOSSY
+        indexed = _indices(image, request) if image.mode == "P" else None
+    return indexed or _pixels(pixels, request, lossy), upright
 
 
-def _picture(
-    pixels: Shaped[np.ndarray, "h w *channels"],
-    indices: UInt8[np.ndarray, "h w"] | None,
-    palette: UInt8[np.ndarray, "256 channels"],
-    request: _Request,
-    lossy: bool,
-) -> _Reading:
-    if indices is not None and request.kind != "colours":
-        found = paints.census(indices)
-        entries = palette[found.values]
-        if request.kind == "ids" or (len(entries) > 1 and (entries == entries[0]).all()):
-            return _greys(indices.astype(np.int32), request, lossy=False)
-        if not found.blurred and _holds_ids(found.values, entries):
-            return _ids(indices, found, request)
-    return _pixels(pixels, request, lossy)
+def _indices(image: Image.Image, request: _Request) -> _Reading | None:
+    """Returns None where the classes are a palette's colours, and not its indices."""
+    if request.kind == "colours":
+        return None
+    indices = pictures.upright(np.asarray(image), pictures.pending_turn(image))
+    found = paints.census(indices)
+    entries = _palette(image)[found.values]
+    if request.kind == "ids" or (len(entries) > 1 and (entries == entries[0]).all()):
+        return _greys(indices.astype(np.int32), request, lossy=False)
+    holds_ids = not found.blurred and _holds_ids(found.values, entries)
+    return _ids(indices, found, request) if holds_ids else None
 
 
 def _palette(image: Image.Image) -> UInt8[np.ndarray, "256 channels"]:
@@ -200,6 +206,7 @@ def _fractions(pixels: Shaped[np.ndarray, "h w channels"], request: _Request) ->
         or np.unique(undecided).size < 32,
         f"{request.name} looks like a photo, not a mask: much of it is mid-grey. Check that the "
         "picture and the mask are not swapped, or set data.mask_kind to binary to cut it at 0.5.",
+        Photo,
     )
     return _binary(scaled[..., 0] >= 128)
 
@@ -308,6 +315,7 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
         f"{request.name} looks like a photo, not a mask: it has {len(found.values):,} shades. "
         "Check that the picture and the mask are not swapped. If it is a mask, export it again "
         "as PNG with hard edges.",
+        Photo,
     )
     require(
         crisp or request.kind == "binary" or not paints.leaves_out(found, among),

@@ -70,7 +70,7 @@ def _crisp_paints(found: Census) -> Values:
         return values[main]
     if main.sum() > _FEW:  # Among so many, any colour lies between two others.
         return values
-    return values[main | ~_blends(values, values[main])]
+    return values[main | ~_between(unpack(values), unpack(values[main]), _NEAR / 2)]
 
 
 def _blurred_paints(found: Census) -> Values:
@@ -90,14 +90,10 @@ def _distance(values: Values, other: int) -> Float[np.ndarray, "values"]:
     return np.abs(unpack(values) - unpack(np.asarray(other))).max(-1)
 
 
-def _blends(values: Values, among: Values) -> Bool[np.ndarray, "values"]:
-    """Which values are a mix of two of `among`."""
-    return _between(unpack(values), unpack(among), _NEAR / 2)
-
-
 def _between(
     points: Float[np.ndarray, "values axes"], ends: Float[np.ndarray, "ends axes"], slack: float
 ) -> Bool[np.ndarray, "values"]:
+    """Which points are a mix of two of the ends."""
     blend = np.zeros(len(points), bool)
     for i, j in zip(*np.triu_indices(len(ends), 1), strict=True):
         step = ends[j] - ends[i]

@@ -20,6 +20,7 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic"),
     *(".tif", ".tiff", ".bmp", ".gif", ".png"),
 )
+_TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels. Scale it down, or cut it into tiles."
 
 # For each EXIF orientation: whether to transpose, then the steps along rows and columns.
 _TURNS = {
@@ -40,17 +41,20 @@ class Undecodable(InputError):
 
 def read_picture(source: Source) -> UInt8[np.ndarray, "h w 3"]:
     name = describe(source, "picture")
-    if isinstance(source, np.ndarray):
-        pixels = channels_last(source, name)
-    else:
-        with opened(source, name) as image:
-            turn = pending_turn(image)
-            pixels = channels_last(upright(shown(image), turn), name)
-    colour, alpha = split_alpha(eight_bits(pixels, name))
+    colour, alpha = split_alpha(eight_bits(read_pixels(source, name), name))
     if alpha is not None:
         ink = (255 - colour).astype(np.uint16) * alpha[..., None]
         colour = (255 - (ink + 127) // 255).astype(np.uint8)  # On white.
     return np.broadcast_to(colour, (*colour.shape[:2], 3)).copy()
+
+
+def read_pixels(source: Source, name: str) -> Shaped[np.ndarray, "h w channels"]:
+    """Returns what a source shows, upright, at its own depth and with any alpha."""
+    if isinstance(source, np.ndarray):
+        return channels_last(source, name)
+    with opened(source, name) as image:
+        turn = pending_turn(image)
+        return channels_last(upright(shown(image), turn), name)
 
 
 def picture_shape(path: Path | bytes, name: str = "") -> tuple[int, int]:
@@ -60,11 +64,11 @@ def picture_shape(path: Path | bytes, name: str = "") -> tuple[int, int]:
         return (image.width, image.height) if sideways else (image.height, image.width)
 
 
-def picture_orientation(source: Source, role: str = "picture") -> int:
+def picture_orientation(source: Source) -> int:
     """Returns the EXIF orientation, which `read_mask` needs to turn a mask with its picture."""
     if isinstance(source, np.ndarray):
         return 1
-    with opened(source, describe(source, role)) as image:
+    with opened(source, describe(source, "picture")) as image:
         return _orientation(image)
 
 
@@ -78,11 +82,7 @@ def describe(source: Source, role: str) -> str:
 def check_size(shape: tuple[int, ...], name: str) -> None:
     height, width = shape[:2]
     require(height > 0 and width > 0, f"{name} has no pixels. Check how it was made.")
-    require(
-        height * width <= MAX_PIXELS,
-        f"{name} is {width} × {height}, past the limit of {MAX_PIXELS:,} pixels. "
-        "Scale it down, or cut it into tiles.",
-    )
+    require(height * width <= MAX_PIXELS, f"{name} is {width} × {height}, {_TOO_LARGE}")
 
 
 @contextlib.contextmanager
@@ -98,10 +98,7 @@ def opened(source: Path | bytes | Image.Image, name: str) -> Iterator[Image.Imag
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise InputError(
-            f"{name} is past the limit of {MAX_PIXELS:,} pixels. "
-            "Scale it down, or cut it into tiles."
-        ) from None
+        raise InputError(f"{name} is {_TOO_LARGE}") from None
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{name} cannot be opened ({error.strerror}). Check the path.") from None
     except (OSError, ValueError, SyntaxError, EOFError):

@@ -23,7 +23,8 @@ class Malformed(InputError):
 
 def parse_json(text: str, name: object, remedy: str, **options: Any) -> Any:
     """Is `json.loads`. Messages begin with `name`, and `remedy` is their last sentence."""
-    _check_depth(max(_json_depths(text), default=0), name, remedy)
+    if max(_json_depths(text), default=0) > MAX_DEPTH:
+        raise _too_deep(name, remedy)
     try:
         return json.loads(text, **options)
     except json.JSONDecodeError as error:
@@ -35,7 +36,7 @@ def parse_json(text: str, name: object, remedy: str, **options: Any) -> Any:
 def parse_yaml(text: str, name: object, remedy: str, loader: Any = yaml.SafeLoader) -> Any:
     """Is `yaml.load`, with messages like those of `parse_json`."""
     try:
-        _check_yaml(yaml.parse(text, loader), name, remedy)
+        _check_yaml(text, name, remedy)
         return yaml.load(text, loader)
     except InputError:
         raise
@@ -43,8 +44,8 @@ def parse_yaml(text: str, name: object, remedy: str, loader: Any = yaml.SafeLoad
         raise Malformed(f"{name} is not valid YAML: {error}\n{remedy}") from None
 
 
-def _check_depth(depth: int, name: object, remedy: str) -> None:
-    require(depth <= MAX_DEPTH, f"{name} is nested past the limit of {MAX_DEPTH} levels. {remedy}")
+def _too_deep(name: object, remedy: str) -> InputError:
+    return InputError(f"{name} is nested past the limit of {MAX_DEPTH} levels. {remedy}")
 
 
 def _json_depths(text: str) -> Iterable[int]:
@@ -54,32 +55,22 @@ def _json_depths(text: str) -> Iterable[int]:
     return itertools.accumulate(array.array("b", b"".join(marks.split(b'"')[::2])))
 
 
-def _check_yaml(events: Iterable[yaml.Event], name: object, remedy: str) -> None:
-    """Measures the document as if its aliases were written out, without building it."""
-    anchors: dict[str | None, tuple[int, int]] = {}  # The size and height of what each names.
-    unclosed: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # With the same, so far.
-    aliased = 0
-    for event in events:
-        if isinstance(event, yaml.CollectionStartEvent):
-            anchors[event.anchor] = MAX_ALIASED + 1, 0  # Inside itself, an alias has no end.
-            unclosed.append((event.anchor, 1, 0))
-            _check_depth(len(unclosed) - 1, name, remedy)
-            continue
-        if isinstance(event, yaml.CollectionEndEvent):
-            anchor, size, inner = unclosed.pop()
-            size, height = anchors[anchor] = size, inner + 1
-        elif isinstance(event, yaml.ScalarEvent):
-            size, height = anchors[event.anchor] = 1 + len(event.value), 0
-        elif isinstance(event, yaml.AliasEvent):
-            size, height = anchors.get(event.anchor, (0, 0))
-            aliased += size
-            require(
-                aliased <= MAX_ALIASED,
-                f"The aliases in {name} expand past the limit of {MAX_ALIASED:,} characters. "
-                f"{remedy}",
-            )
-            _check_depth(len(unclosed) - 1 + height, name, remedy)
-        else:
-            continue
-        anchor, total, tallest = unclosed[-1]
-        unclosed[-1] = anchor, total + size, max(tallest, height)
+def _check_yaml(text: str, name: object, remedy: str) -> None:
+    """Goes down level by level, as if the aliases were written out, until it passes a limit."""
+    try:
+        level = [*filter(None, [yaml.compose(text, yaml.BaseLoader)])]
+    except RecursionError:
+        raise _too_deep(name, remedy) from None
+    aliased = -len(text)  # What is written out does not count.
+    for _ in range(MAX_DEPTH + 1):
+        aliased += sum(len(node.value) for node in level)
+        require(
+            aliased <= MAX_ALIASED,
+            f"The aliases in {name} expand past the limit of {MAX_ALIASED:,} characters. {remedy}",
+        )
+        parents = [node for node in level if isinstance(node, yaml.CollectionNode)]
+        if not parents:
+            return
+        items = (item for node in parents for item in node.value)  # A mapping's are pairs.
+        level = [node for item in items for node in (item if isinstance(item, tuple) else [item])]
+    raise _too_deep(name, remedy)

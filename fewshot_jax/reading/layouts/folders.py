@@ -9,13 +9,12 @@ from pathlib import Path
 from fewshot_jax.errors import require
 from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, join
 from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of, stem
-from fewshot_jax.reading.masks import Colour, Key, Labels
+from fewshot_jax.reading.masks import BLUR, Colour, Key, Labels
 
 MARKS = "CLASS/NAME.jpg beside NAME.png or NAME_mask.png, or CLASS/images beside CLASS/masks"
 _PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages")
 _MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
 _LOSSLESS = (".png", ".gif", ".bmp", ".tif", ".tiff")
-_BLUR = 16  # How far compression moves a flat colour.
 
 
 def recognises(tree: Tree) -> bool:
@@ -89,7 +88,7 @@ class _Seen:
         if not isinstance(key, tuple):
             return key
         for colour, inexact in self._colours.items():
-            if math.dist(colour, key) <= (_BLUR if blurred or inexact else 0):
+            if math.dist(colour, key) <= (BLUR if blurred or inexact else 0):
                 return colour
         self._colours[key] = blurred
         return key

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fewshot_jax.commands import cli
-from tests.fewshot_jax.inference import folders
+from tests.fewshot_jax.commands.segment import folders
 
 
 @pytest.mark.parametrize("before", [[], ["photos/a.png"]])

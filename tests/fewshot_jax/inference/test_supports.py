@@ -151,6 +151,19 @@ def test_a_sideways_mask_is_turned_with_its_picture():
     np.testing.assert_array_equal(result.masks[0, 0], bands(0, 1))
 
 
+def test_a_support_that_marks_only_void_is_no_negative_example(tmp_path, caplog):
+    assert found(bands(0, 1), bands(255), bands(0), kind="ids") == {1: ("class 1", [512, 0])}
+    assert "mask of support 2 marks only void" in caplog.text
+    cat, void = labelme(tmp_path / "a.json", "cat"), labelme(tmp_path / "b.json", "__ignore__")
+    assert read(void, cat).mask_names == [str(cat)]
+
+
+def test_a_files_name_does_not_change_the_advice(tmp_path):
+    Image.fromarray(bands(0, 128, 255)).save(path := tmp_path / "swapped.png")
+    with pytest.raises(InputError, match="as few colours as a mask"):
+        read_pairs((bands(0, 255), path))
+
+
 def test_a_tiny_object_does_not_vanish(caplog):
     mask = np.zeros((320, 640), bool)
     mask[105, 305:308] = True

@@ -32,7 +32,7 @@ def test_yaml_may_nest_to_the_limit_also_through_aliases():
     assert parse_yaml("[" * 100 + "]" * 100, "a", "") == json.loads("[" * 100 + "]" * 100)
     chain = ["- &a0 x", *(f"- &a{i} [*a{i - 1}]" for i in range(1, 101))]
     assert len(parse_yaml("\n".join(chain[:-1]), "a", "")) == 100
-    for text in ("- " * 101 + "x", "\n".join(chain)):
+    for text in ("- " * 101 + "x", "- " * 9999 + "x", "\n".join(chain), "&a [*a]"):
         with pytest.raises(InputError, match="limit of 100 levels"):
             parse_yaml(text, "a", "")
 
@@ -46,10 +46,9 @@ def test_ordinary_aliases_are_read():
     [
         multiplying(12),
         multiplying(12, "{0}: &{0} {{<<: [{1}]}}"),
-        "&a [*a]",
         f"[&a {'x' * 2000}, {'*a, ' * 600}]",
     ],
-    ids=["lists", "merges", "itself", "text"],
+    ids=["lists", "merges", "text"],
 )
 def test_aliases_that_multiply_are_refused_under_a_cap(text):
     code = "from fewshot_jax.runtime.documents import *; str(parse_yaml(sys.argv[1], 'a', ''))"

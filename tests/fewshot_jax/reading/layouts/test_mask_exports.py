@@ -116,8 +116,9 @@ def test_cvat_exported_without_pictures(tmp_path):
         Reading(tmp_path)
 
 
-def test_roboflow(tmp_path):
-    roboflow(tmp_path / "train", blocks(1, 2), windows(CLASSES))
+@pytest.mark.parametrize("table", [CLASSES, f"My 2 doors;\n{CLASSES.replace(', ', ';')};\n"])
+def test_roboflow(tmp_path, table):
+    roboflow(tmp_path / "train", blocks(1, 2), windows(table))
     roboflow(tmp_path / "valid", blocks(2))  # One value, which the table would call binary.
     found = Reading(tmp_path)
     assert (found.layout, found.skipped) == ("roboflow", {})

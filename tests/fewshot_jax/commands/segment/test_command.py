@@ -10,14 +10,13 @@ from pycocotools.coco import COCO
 
 from fewshot_jax import Segmenter
 from fewshot_jax.commands import cli
+from fewshot_jax.commands.segment import queries
 from fewshot_jax.errors import InputError
-from fewshot_jax.inference import queries
-from fewshot_jax.models.predictor import Model
+from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.reading.masks import read_mask
 from tests import docs
-from tests.fewshot_jax.inference import folders
-from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, SURE, bands
-from tests.fewshot_jax.inference.folders import (
+from tests.fewshot_jax.commands.segment import folders
+from tests.fewshot_jax.commands.segment.folders import (
     PALETTE,
     SUPPORT,
     contents,
@@ -26,6 +25,7 @@ from tests.fewshot_jax.inference.folders import (
     save,
     segment,
 )
+from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, SURE, bands
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +124,8 @@ def test_output_stems_differ_on_every_file_system():
     rng = np.random.default_rng(0)
     for _ in range(100):
         stems = rng.choice(["é", "É", "e\u0301", "é-2", "É-3", "é-2-2"], 8)
-        given = queries.output_stems([Path(f"{stem}.jpg") for stem in stems])
+        paths = [Path(f"{i}/{stem}.jpg") for i, stem in enumerate(stems)]
+        given = [query.stem for query in queries.with_stems(paths, {})]
         assert given[0] == stems[0]
         assert len({stem.lower().replace("e\u0301", "é") for stem in given}) == 8
 
@@ -207,7 +208,7 @@ def test_a_terminal_without_the_names_letters_does_not_stop_the_run(monkeypatch)
 def test_faults_are_named_before_the_model_loads(arguments, message, monkeypatch):
     save("greys.png", bands(0, 128, 255))
     save("large.tif", bands(0, 70000, dtype=np.int32))
-    monkeypatch.delattr(Model, "load")
+    monkeypatch.delattr(Predictor, "load")
     with pytest.raises(SystemExit, match=message):
         segment(*SUPPORT, *arguments.split())
     assert not Path("out").exists()

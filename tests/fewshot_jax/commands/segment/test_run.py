@@ -12,12 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from fewshot_jax.inference import outputs
-from fewshot_jax.models.predictor import Model
-from fewshot_jax.runtime import results
-from tests.fewshot_jax.inference import folders
+from fewshot_jax.commands.segment import outputs
+from fewshot_jax.inference.segmenter import SegmentationTask
+from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.runtime import files, results
+from tests.fewshot_jax.commands.segment import folders
+from tests.fewshot_jax.commands.segment.folders import SUPPORT, contents, labels, listed, save
 from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, bands, segmenter
-from tests.fewshot_jax.inference.folders import SUPPORT, contents, labels, listed, save
 
 OTHER = ["--support", "shots/cat.png", "shots/other_mask.png"]
 ALL = ["--coco", "--probabilities"]
@@ -29,9 +30,15 @@ def predicted(tmp_path, monkeypatch):
     """Returns a list that grows with each query that reaches the model."""
     folders.prepare(tmp_path, monkeypatch)
     save(OTHER[2], bands(1, 0, 0, 1))
-    monkeypatch.setattr(Model, "load", lambda folder: shared_model())
-    calls, margins = [], Model.margins
-    monkeypatch.setattr(Model, "margins", lambda *given: calls.append(1) or margins(*given))
+    monkeypatch.setattr(Predictor, "load", lambda folder: shared_model())
+    calls, predict = [], SegmentationTask.predict
+
+    def counted(*given):
+        prediction = predict(*given)
+        calls.append(1)
+        return prediction
+
+    monkeypatch.setattr(SegmentationTask, "predict", counted)
     return calls
 
 
@@ -53,7 +60,7 @@ def unbroken(*arguments):
 def check_refused(*arguments, match):
     before = contents()
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match=match):  # noqa: PT012
-        patch.delattr(Model, "load")
+        patch.delattr(Predictor, "load")
         segment(*arguments)
     assert contents() == before
 
@@ -108,9 +115,25 @@ def test_an_edit_is_seen_though_the_size_and_time_are_the_same(name):
     assert contents("out") == written
 
 
+@pytest.mark.parametrize("first", [["d1", "d2"], ["d1"]])
+def test_a_query_never_takes_the_stem_of_an_earlier_runs(first, predicted):
+    save("d1/x.png", bands(RED))
+    save("d2/x.png", bands(GREEN))
+    segment(*SUPPORT, *first, "--coco")
+    check_refused(*OTHER, "d2", match=r"(?s)other settings.*'x\.png'")
+    segment(*SUPPORT, "d2")
+    Path("d2").rename("moved")
+    segment(*SUPPORT, "moved")
+    found = [(entry["query"], entry["labels"]) for entry in listed()["queries"]]
+    assert found == [("d1/x.png", "x.png"), ("moved/x.png", "x-2.png")]
+    assert (labels("out/x.png")[0, 0], labels("out/x-2.png")[0, 0], len(predicted)) == (8, 15, 2)
+
+
 def test_a_mask_that_is_saved_during_the_run_is_kept(monkeypatch):
-    margins = Model.margins
-    monkeypatch.setattr(Model, "margins", lambda *a: save("out/b.png", bands(7)) or margins(*a))
+    predict = SegmentationTask.predict
+    monkeypatch.setattr(
+        SegmentationTask, "predict", lambda *a: save("out/b.png", bands(7)) or predict(*a)
+    )
     with pytest.raises(SystemExit, match="1 of 2 queries failed"):
         segment(*SUPPORT, "photos")
     assert (labels("out/b.png") == 7).all()
@@ -156,6 +179,7 @@ def test_only_what_has_changed_is_done_again(predicted, capsys):
         save(f"photos/{stem}.png", bands(GREEN))
     segment(*SUPPORT, "photos")
     save("photos/b.BMP", bands(GREY, shape=(64, 48)))
+    segment(*SUPPORT, "photos")
     Path("out/overlays/c.jpg").unlink()
     Path("photos").rename("moved")
     capsys.readouterr()
@@ -190,7 +214,7 @@ def test_json_files_of_other_programs_are_a_persons(text):
 
 def test_a_record_cannot_reach_outside_its_folder_and_a_newer_one_is_refused():
     segment(*SUPPORT, "photos")
-    outside = {"../photos/a.png": results.content_digest(Path("photos/a.png"))}
+    outside = {"../photos/a.png": files.content_digest(Path("photos/a.png"))}
     record = Path("out/.fewshot/segment.jsonl")
     with record.open("a") as file:
         file.write(json.dumps({"key": "x", "files": outside, "note": {}}) + '\n{"key": "cut sh')
@@ -228,16 +252,16 @@ def test_a_failed_query_leaves_nothing(fault, monkeypatch):
 @pytest.mark.parametrize("after", [0, 1])
 def test_a_signal_in_a_second_run_leaves_a_true_list(number, after, predicted, monkeypatch):
     segment(*SUPPORT, "photos", *ALL)
-    first, margins = contents("out"), Model.margins
+    first, predict = contents("out"), SegmentationTask.predict
 
     def stopping(*arguments):
         if len(predicted) == 2 + after:
             assert signal.getsignal(number) != signal.SIG_DFL  # It would end the tests.
             signal.raise_signal(number)
-        return margins(*arguments)
+        return predict(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match=str(128 + number)):  # noqa: PT012
-        patch.setattr(Model, "margins", stopping)
+        patch.setattr(SegmentationTask, "predict", stopping)
         segment(*OTHER, "photos", *ALL)
     check_true()
     if after:
@@ -317,7 +341,7 @@ def test_a_folder_that_another_command_has_taken_is_refused():
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_real_process_keeps_others_out_and_is_carried_on(number, predicted):
     command = [sys.executable, "-m", folders.__name__, "--out=out", *SUPPORT, "photos", *ALL]
-    path = os.pathsep.join([str(Path(__file__).parents[3]), *filter(None, sys.path)])
+    path = os.pathsep.join([str(Path(__file__).parents[4]), *filter(None, sys.path)])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, **pipes) as process:
         assert process.stdout.readline().startswith(b"photos/a.png")

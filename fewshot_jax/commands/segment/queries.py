@@ -1,16 +1,29 @@
 """Lists a command's queries, and gives each an output name that harms no other file."""
 
+import collections
 import itertools
 import logging
 import os
-import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from fewshot_jax.commands.segment import outputs
 from fewshot_jax.errors import require
 from fewshot_jax.reading.pictures import SUFFIXES
+from fewshot_jax.runtime.files import content_digest
+from fewshot_jax.runtime.text import encodable, folded
 
 _LOG = logging.getLogger(__name__)
+
+
+class Query(NamedTuple):
+    path: Path
+    stem: str  # Of its results.
+
+    @property
+    def key(self) -> str:
+        return folded(outputs.mask_name(self.stem))
 
 
 def expand(paths: Sequence[Path], masks: Collection[Path]) -> list[Path]:
@@ -44,25 +57,36 @@ def check_apart(inputs: Sequence[Path], folders: Sequence[Path]) -> None:
         )
 
 
-def output_stems(queries: Sequence[Path]) -> list[str]:
-    """The first query with a stem keeps it. Later ones get -2, -3 and so on."""
-    natural, taken, stems = {folded(query.stem) for query in queries}, set(), []
-    tried: dict[str, int] = {}
-    for query in queries:
-        stem, key = query.stem, folded(query.stem)
+def with_stems(paths: Sequence[Path], earlier: Mapping[Query, str | None]) -> list[Query]:
+    """The first query with a stem keeps it, also across runs. Later ones get -2, -3 and so on.
+
+    `earlier` has the queries whose results are in the folder, with their pictures' digests.
+    """
+    stems = _recorded(paths, earlier)
+    taken = {folded(query.stem) for query in earlier}
+    reserved = taken | {folded(path.stem) for path in paths}
+    numbers = collections.defaultdict[str, Iterator[int]](lambda: itertools.count(2))
+    for path in (path for path in paths if path not in stems):
+        stem, key = path.stem, folded(path.stem)
         if key in taken:
-            numbers = itertools.count(tried.get(key, 1) + 1)
-            tried[key] = next(n for n in numbers if f"{key}-{n}" not in natural)
-            stem = f"{stem}-{tried[key]}"
-            _LOG.warning("%s shares its stem with another query, so it gets %s.png.", query, stem)
+            stem += next(f"-{n}" for n in numbers[key] if f"{key}-{n}" not in reserved)
+            _LOG.warning("%s shares its stem with another query, so it gets %s.png.", path, stem)
         taken.add(key)
-        stems.append(stem)
+        stems[path] = stem
+    return [Query(path, stems[path]) for path in paths]
+
+
+def _recorded(paths: Sequence[Path], earlier: Mapping[Query, str | None]) -> dict[Path, str]:
+    """Knows a query by its place, or else, since pictures move, by its name and content."""
+    placed = {encodable(_place(query.path)): query for query in earlier}
+    stems = {p: placed.pop(at).stem for p in paths if (at := encodable(_place(p))) in placed}
+    moved = collections.defaultdict(list)
+    for query in placed.values():
+        moved[query.path.stem, earlier[query]].append(query.stem)
+    for path in (path for path in paths if placed and path not in stems):
+        if found := moved[encodable(path.stem), content_digest(path)]:
+            stems[path] = found.pop(0)
     return stems
-
-
-def folded(stem: str) -> str:
-    """Windows and macOS take names that differ in case, or in how an accent is spelt, for one."""
-    return unicodedata.normalize("NFD", stem).casefold()
 
 
 def _pictures(folder: Path, skipped: Collection[Path]) -> list[Path]:

@@ -7,19 +7,21 @@ import re
 import sys
 from collections.abc import Sequence
 
+from fewshot_jax.commands.segment import outputs, queries
+from fewshot_jax.commands.segment.queries import Query
+from fewshot_jax.commands.segment.run import Run, Wanted, task_digest
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.inference import outputs, queries, supports
-from fewshot_jax.inference.drawing import printable
-from fewshot_jax.inference.run import Query, Run, Wanted, task_digest
+from fewshot_jax.inference import supports
 from fewshot_jax.inference.segmenter import SegmentationTask
 from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.predictor import Model, locate
+from fewshot_jax.models.predictor import Predictor, locate
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import Key
 from fewshot_jax.runtime import devices, stopping
-from fewshot_jax.runtime.files import Location
-from fewshot_jax.runtime.results import OVERWRITE_HELP, Results, content_digest
+from fewshot_jax.runtime.files import Location, content_digest
+from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
+from fewshot_jax.runtime.text import printable
 
 _LOG = logging.getLogger(__name__)
 
@@ -46,10 +48,9 @@ def main(arguments: Sequence[str]) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
-    given = list(map(Query, paths, queries.output_stems(paths)))
     task, wanted = task_digest(model, read), Wanted(options.probabilities, options.coco)
-    with stopping.at_once(), results, Run(results, task, read.legend, given, wanted) as run:
-        done = _segment_all(run, model, read, given)
+    with stopping.at_once(), results, Run(results, task, read.legend, paths, wanted) as run:
+        done = _segment_all(run, model, read)
     _LOG.info("The results for %d of %d queries are in %s", done, len(paths), out)
     require(
         done == len(paths),
@@ -58,14 +59,14 @@ def main(arguments: Sequence[str]) -> None:
     )
 
 
-def _segment_all(run: Run, model: Location, read: supports.Supports, given: list[Query]) -> int:
+def _segment_all(run: Run, model: Location, read: supports.Supports) -> int:
     """Returns how many queries have a result."""
-    if earlier := len(given) - run.remaining:
-        _LOG.info("An earlier run has done %d of the %d queries.", earlier, len(given))
+    if earlier := len(run.queries) - run.remaining:
+        _LOG.info("An earlier run has done %d of the %d queries.", earlier, len(run.queries))
     devices.keep_compiled_programs()
-    task = SegmentationTask(Model.load(model), read) if run.remaining else None
+    task = SegmentationTask(Predictor.load(model), read) if run.remaining else None
     names, done = dict(read.legend.classes), 0
-    for query in given:
+    for query in run.queries:
         if task and not run.entry(query):
             _segment(run, task, query)
         if entry := run.entry(query):

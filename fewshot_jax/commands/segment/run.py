@@ -11,24 +11,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from fewshot_jax.inference import outputs, queries
+from fewshot_jax.commands.segment import outputs, queries
+from fewshot_jax.commands.segment.outputs import COCO, PREDICTIONS, Entry
+from fewshot_jax.commands.segment.queries import Query
 from fewshot_jax.inference.classes import Legend
-from fewshot_jax.inference.outputs import COCO, PREDICTIONS, Entry
 from fewshot_jax.inference.prediction import Prediction
 from fewshot_jax.inference.supports import Supports
 from fewshot_jax.runtime import files, stopping
-from fewshot_jax.runtime.results import Results, content_digest
+from fewshot_jax.runtime.results import Results
+from fewshot_jax.runtime.text import encodable
 
 _UNRECORDED = "unrecorded"  # The key of what was adopted. A query's key is the name of its mask.
-
-
-class Query(NamedTuple):
-    path: Path
-    stem: str
-
-    @property
-    def key(self) -> str:
-        return queries.folded(outputs.mask_name(self.stem))
 
 
 class Wanted(NamedTuple):
@@ -51,10 +44,11 @@ class Run(contextlib.AbstractContextManager["Run"]):
     """Refuses a folder where work would be lost, and changes none before its first result."""
 
     def __init__(
-        self, results: Results, task: str, legend: Legend, given: Sequence[Query], wanted: Wanted
+        self, results: Results, task: str, legend: Legend, paths: Sequence[Path], wanted: Wanted
     ) -> None:
         self._results, self._task, self._legend = results, task, legend
-        self._queries = {query.key: query for query in given}
+        self.queries = queries.with_stems(paths, self._earlier())
+        self._queries = {query.key: query for query in self.queries}
         # An export of the same task would otherwise fall behind the masks.
         self._wanted = wanted._replace(
             coco=wanted.coco or (self._same_task(COCO) and results.is_ours(COCO))
@@ -105,7 +99,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
     def add_failure(self, query: Query, error: Exception) -> None:
         with stopping.deferred():
             self._begin()
-            self._failed.append({"query": outputs.text(query.path), "error": outputs.text(error)})
+            self._failed.append({"query": encodable(query.path), "error": encodable(error)})
 
     def keep_up(self) -> None:
         """Rewrites the JSON files each time that they grow by a tenth, which takes linear time."""
@@ -120,7 +114,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         if self._unrecorded:
             results.adopt(_UNRECORDED, set(self._unrecorded) - set(self._summaries))
         for key in self._done:  # The picture may have moved.
-            self._entry(key)["query"] = outputs.text(self._queries[key].path)
+            self._entry(key)["query"] = encodable(self._queries[key].path)
         self._summarise()
         outdated = [key for key in self._queries if key not in self._done]
         stale = [key for key in self._others() if not self._same_task(key)]
@@ -143,6 +137,15 @@ class Run(contextlib.AbstractContextManager["Run"]):
     def _entry(self, key: str) -> Entry:
         return self._results.groups[key].note["entry"]
 
+    def _earlier(self) -> dict[Query, str | None]:
+        """Returns the queries whose results a new one may not replace, with their digests."""
+        return {
+            Query(Path(entry["query"]), entry["labels"].removesuffix(".png")): note["picture"]
+            for key, (_, note) in self._results.groups.items()
+            if (entry := note.get("entry")) and self._has_mask(key)
+            if self._same_task(key) or not self._results.overwrite
+        }
+
     def _others(self) -> list[str]:
         """Returns the keys of earlier results that this run has no query for."""
         keys = self._results.groups
@@ -164,7 +167,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
             and written.keys() >= set(outputs.names(query.stem, self._wanted.probabilities))
             and (not self._wanted.coco or "annotations" in note["entry"])
             and note["picture"] is not None
-            and note["picture"] == content_digest(query.path)
+            and note["picture"] == files.content_digest(query.path)
             and all(map(self._results.is_ours, written))
         )
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 from fewshot_jax.commands import cli
 from fewshot_jax.config import resolve
+from fewshot_jax.inference.segmenter import SegmentationTask
 from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.predictor import Model
 from tests import tiny
 from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, Colours, bands, paletted
 
@@ -59,12 +59,12 @@ def contents(folder="."):
 
 
 if __name__ == "__main__":
-    margins, calls = Model.margins, itertools.count()
+    predict, calls = SegmentationTask.predict, itertools.count()
 
     def waiting(*arguments):
         if next(calls) == 1:
             input()
-        return margins(*arguments)
+        return predict(*arguments)
 
-    Model.margins, methods.build = waiting, lambda config: Colours()
+    SegmentationTask.predict, methods.build = waiting, lambda config: Colours()
     segment("--model=fake", *sys.argv[1:])

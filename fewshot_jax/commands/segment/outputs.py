@@ -15,7 +15,8 @@ from fewshot_jax.inference.classes import Legend
 from fewshot_jax.inference.prediction import Prediction
 from fewshot_jax.reading.masks import WRITER
 from fewshot_jax.runtime import files
-from fewshot_jax.runtime.results import Content, json_bytes
+from fewshot_jax.runtime.files import Content, json_bytes
+from fewshot_jax.runtime.text import encodable
 
 FORMAT_VERSION = 1
 PREDICTIONS, COCO = "predictions.json", "coco.json"
@@ -58,7 +59,7 @@ def entry(query: Path, stem: str, prediction: Prediction, coco: bool) -> Entry:
         {"id": id_, "presence": score, "pixels": int((prediction.labels == id_).sum())}
         for id_, score in prediction.presence.items()
     ]
-    listed: Entry = {"query": text(query), "labels": mask_name(stem), "classes": found}
+    listed: Entry = {"query": encodable(query), "labels": mask_name(stem), "classes": found}
     if coco:
         height, width = prediction.labels.shape
         listed["size"] = {"width": width, "height": height}
@@ -72,7 +73,7 @@ def predictions(
     content = {
         "classes": [c | {"colour": legend.colour(c["id"])} for c in _categories(legend)],
         "queries": [
-            {"query": e["query"], "labels": text(e["labels"]), "classes": e["classes"]}
+            {"query": e["query"], "labels": encodable(e["labels"]), "classes": e["classes"]}
             for e in entries
         ],
         "failed": failed,
@@ -105,13 +106,8 @@ def listed_in(out: Path) -> list[str]:
     return [name for stem in stems for name in names(stem, True)] + [COCO] * has_coco
 
 
-def text(value: object) -> str:
-    """Spells out the bytes of a file name that is not UTF-8."""
-    return str(value).encode(errors="backslashreplace").decode()
-
-
 def _categories(legend: Legend) -> list[dict[str, Any]]:
-    return [{"id": id_, "name": text(name)} for id_, name in legend.classes]
+    return [{"id": id_, "name": encodable(name)} for id_, name in legend.classes]
 
 
 def _annotation(prediction: Prediction, id_: int) -> dict[str, Any]:
