@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The tests mostly compile, on one core each. Use JOBS=0 on a GPU.
 JOBS ?= 2
 
-.PHONY: install torch libtpu demo test slow golden verify benchmark lint
+.PHONY: install torch libtpu demo test slow golden verify benchmark lint docs
 
 install: $(UV)
 	$(UV) sync --locked --inexact --python $(PYTHON)
@@ -14,7 +14,7 @@ install: $(UV)
 torch: install
 	$(BIN)/pip install --quiet torch==2.13.0
 
-# The TPU compiler, for the tests of `fewshot fit`. They are skipped without it. It stays out of
+# The TPU compiler. Without it, the tests of `fewshot fit` only lower the steps. It stays out of
 # .venv, where every JAX process would load it to look for a TPU.
 libtpu: install
 	$(UV) export --quiet --locked --extra tpu --no-emit-project --no-hashes -o .tools/locked.txt
@@ -43,6 +43,12 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# MkDocs needs none of the project's packages, so it has an environment of its own.
+docs:
+	$(PYTHON) -m venv .tools/docs
+	.tools/docs/bin/pip install --quiet -r docs/site/requirements.txt
+	.tools/docs/bin/mkdocs build --strict
 
 $(UV):
 	$(PYTHON) -m venv .tools
