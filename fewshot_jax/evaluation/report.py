@@ -59,12 +59,13 @@ def _from_version_1(report: dict[str, Any]) -> dict[str, Any]:
     exact = old["dtype"] != "float32" or old["precision"] == "highest"
     arithmetic = old["dtype"] if exact else "unknown"  # It depends on the device.
     deviations = old["deviations"] + rounding(arithmetic)
-    protocol = old | {"arithmetic": arithmetic, "adjusted": {}, "data_set": None}
-    protocol |= {"pictures": "unknown", "seen_pictures": 0}
+    by_fold = old.get("lists") == "published" or old["masks"] == "synthetic"
+    protocol = old | {"arithmetic": arithmetic, "data_set": None if by_fold else "unknown"}
+    protocol |= {"adjusted": {}, "pictures": "unknown", "seen_pictures": 0}
     protocol |= {"deviations": deviations, "published": not deviations}
     if "the model's training classes are unknown" in deviations and not old["seen_classes"]:
         protocol["classes"] = "unknown"
-    return report | {"data": None, "protocol": protocol}
+    return report | {"data": None, "settings": None, "protocol": protocol}
 
 
 def show(workdir: Location, report: dict[str, Any], display: Display) -> None:

@@ -178,7 +178,7 @@ def _report(
     content = {
         "method": config.method,
         "backbone": config.backbone.name,
-        "experiment": card.experiment,
+        "settings": None if card.step is None else model_folder.experiment(card.settings),
         "step": card.step,
         "weights": tensors.digest(variables)[:12],
         "data": test.contents[:12],

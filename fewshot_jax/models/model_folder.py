@@ -11,7 +11,7 @@ import safetensors.numpy
 from fewshot_jax import backbones
 from fewshot_jax.backbones import hub
 from fewshot_jax.backbones.hub import Reference
-from fewshot_jax.config import PATH_KEYS, training_settings
+from fewshot_jax.config.keys import Role
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.models import limits, methods
@@ -42,13 +42,6 @@ class ModelCard:
     def config(self) -> Settings:
         return self.settings
 
-    @property
-    def experiment(self) -> str | None:
-        """A short digest that the folds of one experiment share."""
-        settings = training_settings(self.settings) | {"fold": None}
-        settings["backbone.weights"] = Path(self.settings.backbone.weights).name
-        return None if self.step is None else files.digest(sorted(settings.items()))[:12]
-
 
 def save(folder: Location, card: ModelCard, variables: Variables) -> None:
     """Writes a whole model, or leaves the one that is there."""
@@ -68,7 +61,7 @@ def save(folder: Location, card: ModelCard, variables: Variables) -> None:
     if reference:
         variables = variables._replace(state=variables.state | {"backbone": {}})
     content = {
-        "config": _without_paths(card.settings),
+        "config": _without_paths(card.settings).to_dict(),
         "preprocessing": {
             "size": card.settings.image_size,
             "resize": _RESIZES[methods.task(card.settings)],
@@ -144,12 +137,19 @@ def read_variables(folder: Location, method: Method, settings: Settings) -> Vari
     return Variables(**filled)
 
 
-def _without_paths(settings: Settings) -> dict[str, Any]:
+def experiment(settings: Settings) -> dict[str, Any]:
+    """Returns, by dotted key and without paths, the settings that made a model's weights."""
+    weights = {"backbone.weights": PureWindowsPath(settings.backbone.weights).name}
+    return _without_paths(settings).select(Role.WEIGHTS) | weights
+
+
+def _without_paths(settings: Settings) -> Settings:
     """A model is for sharing, so it does not say where its author kept their files."""
-    hidden: dict[str, Any] = dict.fromkeys(PATH_KEYS)
+    hidden = {k: jax.tree.map(_without_folders, v) for k, v in settings.select().items()}
+    hidden |= dict.fromkeys(settings.select(Role.PATH))
     if not hub.is_name(settings.backbone.weights):
         hidden["backbone.weights"] = PureWindowsPath(settings.backbone.weights).name
-    return jax.tree.map(_without_folders, settings.replace(hidden).to_dict())
+    return settings.replace(hidden)
 
 
 def _without_folders(value: Any) -> Any:

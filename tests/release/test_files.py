@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,13 @@ from PIL import Image
 
 from fewshot_jax import Segmenter, command
 from fewshot_jax.commands import cli
+from fewshot_jax.commands.compare import runs
+from fewshot_jax.config import resolve
 from fewshot_jax.data.records import Records, Source, folder_name
+from fewshot_jax.evaluation import report
+from fewshot_jax.models import model_folder
+from tests import tiny
+from vat_jax import method as vat
 
 pytestmark = pytest.mark.usefixtures("released")
 
@@ -79,6 +86,31 @@ def test_reports_are_compared():
     assert means("table") == means("answers/compare")
 
 
+@pytest.mark.parametrize("name", ["scenes", "by_class"])
+@pytest.mark.parametrize(
+    ("added", "model", "rows"),
+    [({}, True, 1), ({}, False, 1), ({"model.new": 0}, True, 1), ({"model.new": 1}, True, 2)],
+)
+def test_a_report_joins_todays_of_another_fold(name, added, model, rows, monkeypatch):
+    if added:
+        monkeypatch.setitem(vat.ADDED_KEYS, "model.new", 0)
+    if name == "scenes":
+        shipped, *given = read("commands.json")[name]
+        settings = resolve(tiny.config(shipped.removeprefix("--config="), given, fold=1))
+    else:  # Its settings came with the model that it was tuned from.
+        settings = model_folder.read_card(Path("finished/by_class/model")).settings
+    if not model:
+        shutil.rmtree(f"finished/{name}/model")
+    old = report.read(Path(f"finished/{name}/report.json"))
+    stated = {"fold": 1, "arithmetic": "float32", "pictures": "unseen pictures"}
+    stated["data_set"] = "0a1b" if name == "by_class" else None
+    new = {key: old[key] for key in ("method", "backbone", "step", "weights", "miou", "per_class")}
+    new |= {"settings": model_folder.experiment(settings) | added, "data": "2c3d"}
+    new |= {"protocol": old["protocol"] | stated}
+    report.write(Path("today"), new, lines(f"finished/{name}/{old['rows']}"), b"")
+    assert len(runs.gather(runs.read_all([Path(f"finished/{name}"), Path("today")]))) == rows
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["scenes", "by_class", "by_picture", "mixed"])
 def test_a_stopped_run_resumes(name):
@@ -102,6 +134,7 @@ def test_a_finished_run_is_scored_the_same_and_pairs_with_its_old_report(capsys)
     assert_holds(lines(f"again/{new['rows']}"), lines(f"finished/scenes/{old['rows']}"), abs=1)
     capsys.readouterr()
     cli.main(["compare", "finished/scenes", "again"])
+    assert runs.alike(*runs.read_all([Path("finished/scenes"), Path("again")]))
     assert "paired" in capsys.readouterr().out.lower()
 
 

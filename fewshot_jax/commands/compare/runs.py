@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
+from fewshot_jax import config
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.evaluation import intervals
 from fewshot_jax.evaluation import report as reports
+from fewshot_jax.models import methods, model_folder
 from fewshot_jax.runtime import documents, files
 from fewshot_jax.runtime.files import Location
 
@@ -23,7 +26,7 @@ class Run:
     name: str
     method: str
     backbone: str
-    experiment: str | None  # None where the model was trained elsewhere.
+    experiment: str | None  # A digest of its settings. None where it was trained elsewhere.
     step: int | None
     weights: str  # A digest.
     fold: int
@@ -70,7 +73,7 @@ def read(path: Location, name: str) -> Run:
             name=name,
             method=report["method"],
             backbone=report["backbone"],
-            experiment=report.get("experiment"),
+            experiment=_experiment(report, workdir, file),
             step=report["step"],
             weights=report["weights"],
             fold=protocol["fold"],
@@ -92,10 +95,12 @@ def same_data(a: Run, b: Run) -> bool:
     return a.data == b.data if a.data and b.data else a.areas == b.areas
 
 
-def settings(run: Run) -> tuple[Any, ...]:
-    """Returns all that the folds of one entry share."""
-    shared = {key: value for key, value in run.protocol.items() if key not in _BY_FOLD}
-    return run.method, run.backbone, run.experiment, shared, bool(run.protocol["seen_classes"])
+def alike(a: Run, b: Run) -> bool:
+    """Whether two runs differ in nothing but their fold, as far as both reports say."""
+    keys = (a.protocol.keys() & b.protocol.keys()).difference(_BY_FOLD)
+    stated = [(a.protocol[key], b.protocol[key]) for key in keys]
+    made = [(r.method, r.backbone, r.experiment, bool(r.protocol["seen_classes"])) for r in (a, b)]
+    return made[0] == made[1] and all(x == y or "unknown" in (x, y) for x, y in stated)
 
 
 def gather(runs: Sequence[Run]) -> list[Entry]:
@@ -103,13 +108,27 @@ def gather(runs: Sequence[Run]) -> list[Entry]:
     entries: list[Entry] = []
     for run in runs:
         for entry in entries:
-            if settings(entry.first) == settings(run) and run.fold not in entry.runs:
+            if run.fold not in entry.runs and all(alike(run, own) for own in entry.runs.values()):
                 entry.runs[run.fold] = run
                 break
         else:
             lap, letter = divmod(len(entries), len(string.ascii_uppercase))
             entries.append(Entry(f"{string.ascii_uppercase[letter]}{lap or ''}", {run.fold: run}))
     return entries
+
+
+def _experiment(report: dict[str, Any], workdir: Location, file: Location) -> str | None:
+    """Fills in the keys that are newer than the report, so that they set no run apart."""
+    settings, described = report["settings"], workdir / "model" / "config.json"
+    if report.get("experiment") and described.exists():
+        # Version 1 has only the digest. The model beside it has the settings, if they give that.
+        saved = files.read_json(described, "model", model_folder.FORMAT_VERSION)["config"]
+        settings = saved if _digest(config.read(saved)) == report["experiment"] else None
+    return _digest(methods.saved_config(settings, file)) if settings else report.get("experiment")
+
+
+def _digest(settings: Settings) -> str:
+    return files.digest(sorted((model_folder.experiment(settings) | {"fold": None}).items()))[:12]
 
 
 def _names(paths: Sequence[Location]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewshot_jax.commands.compare import published
-from fewshot_jax.commands.compare.runs import Entry, Run, same_data, settings
+from fewshot_jax.commands.compare.runs import Entry, Run, alike, same_data
 from fewshot_jax.evaluation import intervals
 
 MEASURED, PUBLISHED, DIFFERENCE = "Measured", "Published", "Paired difference"
@@ -180,7 +180,7 @@ def _published_notes(entries: Sequence[Entry]) -> Iterator[str]:
 def _pair_notes(entries: Sequence[Entry]) -> Iterator[str]:
     for a, b in itertools.combinations(entries, 2):
         both = f"{a.letter} and {b.letter}"
-        if settings(a.first) == settings(b.first):
+        if alike(a.first, b.first):
             yield f"{both} have the same settings. Their folds are shared out in the order given."
         causes = {f: _difference(a.runs[f], b.runs[f]) for f in sorted({*a.runs} & {*b.runs})}
         for cause in dict.fromkeys(filter(None, causes.values())):

@@ -12,8 +12,10 @@ from PIL import Image
 from fewshot_jax.commands import cli
 from fewshot_jax.commands.compare import command, published, runs, tables
 from fewshot_jax.commands.compare.tables import DIFFERENCE, MEASURED, PUBLISHED
+from fewshot_jax.config import flags, resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.evaluation import intervals, report
+from fewshot_jax.models import model_folder
 from fewshot_jax.segmentation import metrics
 
 PROTOCOL = {
@@ -36,6 +38,9 @@ PROTOCOL = {
     "adjusted": {},
     "data_set": None,
 }
+SETTINGS = {"method": "mine", "image_size": 473, "dtype": "float32", "precision": "default"}
+SETTINGS |= {"backbone.name": "resnet101", "model.depth": 1}
+OTHER = SETTINGS | {"model.depth": 2}
 # Each would do something in one of the formats, if it were not kept as text.
 NAMES = ["=1+1", "[/bold]x", "a|b *c* <i>d</i>", r"$\nope{$", "@café &amp; :cat:", "-2\x1b[31m\nb"]
 
@@ -61,7 +66,7 @@ def make(tmp_path, monkeypatch):
             }
             for i, tp in enumerate(hits.tolist())
         ]
-        content = {"method": "vat", "backbone": "resnet101", "experiment": "e1", "step": 9 + fold}
+        content = {"method": "vat", "backbone": "resnet101", "settings": SETTINGS, "step": 9 + fold}
         content |= {"weights": "0f3a", "data": "d1"} | metrics.summarise(rows, names) | (top or {})
         content["protocol"] = PROTOCOL | {"fold": fold} | protocol
         report.write(tmp_path / name, content, rows, png=b"")
@@ -149,7 +154,7 @@ def test_published_folds_average_to_their_mean():
 
 def test_a_paired_difference_is_sure_where_the_two_intervals_overlap(make):
     base = [make(f"a{f}", f) for f in range(2)]
-    better = [make(f"b{f}", f, gain=1 + 2 * f, top={"experiment": "e2"}) for f in range(2)]
+    better = [make(f"b{f}", f, gain=1 + 2 * f, top={"settings": OTHER}) for f in range(2)]
     table = compare(*base, *better)
     (a, b), (difference,) = lines(table, MEASURED), lines(table, DIFFERENCE)
     assert b.interval[0] < a.interval[1]
@@ -159,13 +164,13 @@ def test_a_paired_difference_is_sure_where_the_two_intervals_overlap(make):
 
 def test_too_few_pictures_have_no_interval_and_a_note(make, monkeypatch):
     monkeypatch.setattr(intervals, "MIN_QUERIES", 61)
-    table = compare(make("a"), make("b", gain=1, top={"experiment": "e2"}))
+    table = compare(make("a"), make("b", gain=1, top={"settings": OTHER}))
     assert [line.interval for line in table.lines] == [None] * 4
     assert "A score on under 61 query pictures has no interval." in table.notes
 
 
 def test_only_folds_with_the_same_episodes_are_paired(make):
-    other = {"experiment": "e2"}
+    other = {"settings": OTHER}
     a, b0 = [make("a0", 0), make("a1", 1)], make("b0", 0, top=other)
     b1 = make("b1", 1, support="another", top=other)
     table = compare(*a, b0, b1)
@@ -217,9 +222,9 @@ def test_no_file_says_where_the_runs_lie(make, tmp_path):
             assert told in text
 
 
-@pytest.mark.parametrize("experiment", ["e1", None])
-def test_two_runs_of_one_fold_both_show(make, experiment):
-    top = {"experiment": experiment}
+@pytest.mark.parametrize("settings", [SETTINGS, None])
+def test_two_runs_of_one_fold_both_show(make, settings):
+    top = {"settings": settings}
     a, b = make("a", top=top), make("b", gain=5, top=top)
     table = compare(a, b, a / "report.json", a)
     assert [line.mean for line in lines(table, MEASURED)] == [miou(a), miou(b)]
@@ -229,7 +234,7 @@ def test_two_runs_of_one_fold_both_show(make, experiment):
 @pytest.mark.parametrize(
     "change",
     [
-        {"top": {"experiment": "e2"}},
+        {"top": {"settings": OTHER}},
         {"top": {"method": "taft"}},
         {"top": {"backbone": "resnet50"}},
         {"checkpoint": "last"},
@@ -339,3 +344,15 @@ def test_it_imports_neither_a_method_nor_the_data_stack():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "fewshot_jax.commands.compare.runs" in modules
     assert not {"vat_jax", "taft_jax", "grain", "tensorflow_datasets", "orbax"} & {*modules}
+
+
+def test_a_new_key_splits_no_row_while_it_has_the_value_that_older_runs_stand_for(make):
+    today = model_folder.experiment(resolve(flags.load_config("pascal")))
+    older = {k: v for k, v in today.items() if k not in ("data.zoom", "model.aggregator")}
+    paths = [
+        make("older", 0, top={"settings": older}),
+        make("today", 1, top={"settings": today | {"fold": 1}}, tiles=1),
+        make("zoomed", 2, top={"settings": today | {"data.zoom": 0.1}}),
+        make("linear", 3, top={"settings": today | {"model.aggregator": "linear"}}),
+    ]
+    assert [[*entry.runs] for entry in runs.gather(runs.read_all(paths))] == [[0, 1], [2], [3]]
