@@ -23,10 +23,11 @@ from tqdm import tqdm
 
 from fewshot_jax import Segmenter
 from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.predictor import Model, locate
+from fewshot_jax.models.predictor import Predictor, locate
 from fewshot_jax.protocols import Method, Tree, Variables
-from vat_jax import edges
-from vat_jax.correlation import coverage, unit
+from vat_jax.correlation import unit
+from vat_jax.lite import edges
+from vat_jax.lite.priors import coverage
 
 _VOID = 255
 Tokens = Float[Array, "positions dim"]
@@ -67,14 +68,14 @@ class Untrained(NamedTuple):
 
 def segmenters(folder: Path) -> dict[str, Segmenter]:
     """They share an encoder that remembers its pictures, since most of them recur."""
-    config = model_folder.read_card(folder).config
+    config = model_folder.read_card(folder).settings
     method = methods.build(config)
     variables = model_folder.read_variables(folder, method, config)
     rivals: dict[str, Method | Any] = {"model": method}
-    if "top" in config.model.get("levels", ()):
+    if "top" in config.own.get("model.levels", ()):
         rivals |= {rule.__name__: Untrained(rule) for rule in (nearer_prototype, patch_softmax)}
     models = {
-        k: Model(m, variables, config.image_size, config.precision) for k, m in rivals.items()
+        k: Predictor(m, variables, config.image_size, config.precision) for k, m in rivals.items()
     }
     encode, known = models["model"]._encode, dict[int, Tree]()
 

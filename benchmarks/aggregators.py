@@ -22,13 +22,12 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
-from fewshot_jax.config import flags, resolve
+from fewshot_jax.config import as_config, flags, resolve
 from fewshot_jax.protocols import Batch, Method, Tree, Variables
 from fewshot_jax.runtime import devices
 from fewshot_jax.runtime.terminal import plain_errors
 from vat_jax import memory
-from vat_jax.ablations import AGGREGATORS
-from vat_jax.method import build
+from vat_jax.method import aggregators, build
 
 HEADER = (
     "Aggregator",
@@ -71,7 +70,7 @@ def compile_program(function: Callable[..., Tree], *inputs: Tree) -> Program:
 
 def compile_variant(config: ConfigDict, backbone: Tree) -> Variant:
     # The compiler's figure decides what is run, so the method need not refuse anything.
-    method = dataclasses.replace(build(resolve(config)), device_bytes=math.inf)
+    method = dataclasses.replace(build(as_config(resolve(config))), device_bytes=math.inf)
     rng, size = np.random.RandomState(0), config.image_size
     # Drawn on the host, since `init` would be a third program to compile.
     shapes = jax.eval_shape(method.init, jax.random.key(0), backbone).params
@@ -110,7 +109,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--config", default="fss", help="the paper's table is on FSS-1000")
     parser.add_argument("--rounds", type=int, default=3, help="0 only compiles")
-    parser.add_argument("--aggregators", nargs="+", choices=AGGREGATORS, default=[*AGGREGATORS])
+    names = [*dict(aggregators())]
+    parser.add_argument("--aggregators", nargs="+", choices=names, default=names)
     options, rest = parser.parse_known_args()
     config = flags.load_config(options.config, "vat")
     config.update_from_flattened_dict(flags.parse_overrides(config, rest))

@@ -14,16 +14,15 @@ from tqdm import tqdm
 
 from fewshot_jax import Segmenter
 from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.predictor import Model, locate
+from fewshot_jax.models.predictor import Predictor, locate
 from fewshot_jax.runtime.files import Location
 
 
 def segmenter(folder: Location, dtype: str) -> Segmenter:
-    config = model_folder.read_card(folder).config
-    config.dtype = dtype
+    config = model_folder.read_card(folder).settings.replace({"dtype": dtype})
     method = methods.build(config)
     variables = model_folder.read_variables(folder, method, config)
-    return Segmenter(Model(method, variables, config.image_size, "highest"))
+    return Segmenter(Predictor(method, variables, config.image_size, "highest"))
 
 
 def main() -> None:

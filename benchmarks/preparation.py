@@ -57,17 +57,18 @@ def measure(name: str, root: Path) -> dict[str, float]:
     from fewshot_jax.data import benchmarks
     from fewshot_jax.segmentation import examples
 
-    config = resolve(base_config("benchmark"))
+    config = base_config("benchmark")
     config.data.name, config.data.root, config.eval.episodes = name, str(root), EPISODES
     with tempfile.TemporaryDirectory() as config.data.prepared:
         start, cpu_start = time.perf_counter(), time.process_time()
-        split = benchmarks.open_split(config, "test")
+        settings = resolve(config)
+        split = benchmarks.open_split(settings, "test")
         results = {
             "seconds": time.perf_counter() - start,
             "CPU seconds": time.process_time() - cpu_start,
             "peak MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,  # On Linux.
         }
-        episodes, times = examples.for_testing(config, split), []
+        episodes, times = examples.for_testing(settings, split), []
         for i in range(EPISODES):
             start = time.process_time()  # Other work on the machine moves this less.
             episodes[i]

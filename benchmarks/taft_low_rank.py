@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
 from fewshot_jax import backbones
-from fewshot_jax.config import resolve
+from fewshot_jax.config import as_config, resolve
 from fewshot_jax.protocols import Variables
 from taft_jax.config import default_config
 from taft_jax.method import TAFTMethod, build
@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
-    method = build(resolve(default_config()))
+    method = build(as_config(resolve(default_config())))
     variables = jax.jit(method.init)(jax.random.key(0), backbones.load("resnet50", "random", 0))
     pictures = np.random.RandomState(0).randint(0, 256, (1, 1 + options.queries, 512, 512, 3), "u1")
     mask = np.broadcast_to(np.arange(512) < 200, (1, 1, 512, 512))

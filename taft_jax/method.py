@@ -6,14 +6,16 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Key, Real
+from jaxtyping import Array, Float, Key
 from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
+from fewshot_jax.config.keys import check
+from fewshot_jax.errors import require
 from fewshot_jax.layers import cross_entropy
-from fewshot_jax.protocols import Batch, Logs, Tree, Variables
+from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Pictures, Tree, Valid, Variables
 from fewshot_jax.runtime import devices
-from taft_jax.config import check
+from taft_jax.config import KEYS as KEYS
 from taft_jax.config import default_config as default_config  # Fills older saved configs.
 from taft_jax.deeplab import Decoder
 from taft_jax.model import Features, TAFTDeepLab
@@ -62,9 +64,7 @@ class TAFTMethod:
         groups = {name: self.settings.for_group(scale) for name, scale in scales.items()}
         return optax.partition(groups, {name: name for name in groups})
 
-    def loss(
-        self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]
-    ) -> tuple[Float[Array, ""], tuple[Tree, Logs]]:
+    def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
         """L_R + L_S. One gradient makes all three updates of Algorithm 1.
 
         L_R does not pass through the decoder, and TAFT shields its references from L_S.
@@ -84,17 +84,13 @@ class TAFTMethod:
         }
         return logs["auxiliary_loss"] + logs["segmentation_loss"], (updated["batch_stats"], logs)
 
-    def encode(self, variables: Variables, pictures: Real[Array, "batch n h w 3"]) -> Features:
+    def encode(self, variables: Variables, pictures: Pictures) -> Features:
         return self._over_pictures(lambda x: self._bind(variables).encode(x), pictures)
 
     def condition(
-        self,
-        variables: Variables,
-        features: Features,
-        masks: Bool[Array, "batch shots h w"],
-        valid: Bool[Array, "batch shots"],
+        self, variables: Variables, features: Features, masks: Masks, valid: Valid
     ) -> Float[Array, "batch 2 dim"]:
-        return self._bind(variables).condition(features, masks, valid)
+        return self._bind(variables).taft.condition(features.high, masks, valid)
 
     def predict(
         self, variables: Variables, supports: Float[Array, "batch 2 dim"], features: Features
@@ -122,7 +118,13 @@ def _collections(variables: Variables) -> Tree:
 
 
 def build(config: ConfigDict) -> TAFTMethod:
-    check(config)
+    check("backbone.name", config.backbone.name, ("resnet50", "resnet101", "tiny"))
+    check("kernels", config.kernels, ("auto", "plain", "cpu", "gpu", "tpu"))
+    require(config.model.rates, "model.rates is empty. The paper's are (1, 4, 7, 11).")
+    require(
+        config.train.batch_size * config.train.queries > 1,
+        "BatchNorm of the ASPP's pooled branch needs two queries or more. Raise train.queries.",
+    )
     m, name = config.model, config.backbone.name
     model = TAFTDeepLab(
         backbones.build(name, strides=(1, 2, 2, 1), dtype=config.dtype),
@@ -134,5 +136,6 @@ def build(config: ConfigDict) -> TAFTMethod:
         ),
         Decoder(m.width, m.low_level_width, m.rates),
     )
-    on_cpu = devices.platform() == "cpu"  # Fastest on one picture, which stays in its cache.
+    kernels = devices.platform() if config.kernels == "auto" else config.kernels
+    on_cpu = kernels == "cpu"  # Fastest on one picture, which stays in its cache.
     return TAFTMethod(model, m.foreground_weight, OptimizerSettings(**config.optimizer), on_cpu)

@@ -31,14 +31,6 @@ class TAFTDeepLab(nn.Module):
         )
         return Features(high, low)
 
-    def condition(
-        self,
-        features: Features,
-        labels: Int[Array, "batch shots H W"],
-        valid: Bool[Array, "batch shots"],
-    ) -> Float[Array, "batch classes dim"]:
-        return self.taft.condition(features.high, labels, valid)
-
     def predict(
         self,
         inverse: Float[Array, "batch classes dim"],
@@ -58,11 +50,11 @@ class TAFTDeepLab(nn.Module):
         labelled: Bool[Array, "batch n H W"] | None = None,
     ) -> tuple[Float[Array, "batch queries h w classes"], Float[Array, "batch queries"]]:
         """Algorithm 1's forward pass, in training. Returns the logits and each query's L_R."""
-        episode = (self.encode(pictures, valid), labels, valid)  # One batch for all pictures.
-        supports = jax.tree.map(lambda x: x[:, :shots], episode)
-        queries = jax.tree.map(lambda x: x[:, shots:], (*episode, labelled))
+        features = self.encode(pictures, valid)  # One batch for all pictures.
+        inverse = self.taft.condition(*(x[:, :shots] for x in (features.high, labels, valid)))
+        queries = jax.tree.map(lambda x: x[:, shots:], (features, labels, valid, labelled))
         features, labels, valid, labelled = queries
-        logits, agnostic = self.predict(self.condition(*supports), features, valid)
+        logits, agnostic = self.predict(inverse, features, valid)
         return logits, self.taft.auxiliary_loss(agnostic, labels, labelled)
 
 

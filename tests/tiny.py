@@ -101,3 +101,10 @@ def distance(a, b):
     """Returns ‖a − b‖ / ‖b‖ over all leaves."""
     a, b = (np.concatenate([np.float64(x).ravel() for x in jax.tree.leaves(t)]) for t in (a, b))
     return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
+def predict(method, variables, batch):
+    k = batch.shots
+    features = method.encode(variables, batch.pictures[:, :k])
+    supports = method.condition(variables, features, batch.masks[:, :k], batch.valid[:, :k])
+    return method.predict(variables, supports, method.encode(variables, batch.pictures[:, k:]))

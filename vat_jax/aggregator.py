@@ -1,13 +1,12 @@
 """The interface of whatever aggregates a level's volume: the 4D Swin, or an alternative."""
 
 import flax.linen as nn
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array
 
-from vat_jax.correlation import Volume
-
-
-def support_mean(x: Volume) -> Float[Array, "batch hq wq 1 1 dim"]:
-    return x.mean((3, 4), keepdims=True)
+from fewshot_jax.layers.transformer import normal
+from vat_jax.correlation import Volume as Volume
+from vat_jax.kernels import PLAIN, Kernels
 
 
 class Aggregator(nn.Module):
@@ -16,12 +15,25 @@ class Aggregator(nn.Module):
     depth: int
     heads: int
     window: int
-    chunk: int | None = None  # About how many tokens of an episode to process at a time.
+    kernels: Kernels = PLAIN
 
-    def pooled(self, x: Volume) -> Float[Array, "batch hq wq 1 1 dim"]:
-        """Returns the result's mean over the support. A subclass may know a shorter way."""
-        return support_mean(self(x))
+    def before_mean(self, x: Volume) -> tuple[Array, Array]:
+        """Returns `x` and its result. Either may be given as its mean over the support."""
+        return x, self(x)
 
     def quadratic_bytes(self, tokens: int) -> int:
         """Returns the size of an episode's array over all pairs of tokens, if a block forms one."""
         return 0
+
+
+class Positions(nn.Module):
+    """Adds a learned embedding of the query position to half the channels, and of the support's."""
+
+    @nn.compact
+    def __call__(self, x: Volume) -> Volume:
+        _, hq, wq, hs, ws, dim = x.shape
+        query = self.param("query", normal, (hq, wq, dim // 2))
+        support = self.param("support", normal, (hs, ws, dim - dim // 2))
+        first, second = jnp.split(x, [dim // 2], axis=-1)
+        halves = [first + query[:, :, None, None], second + support]
+        return jnp.concatenate(halves, axis=-1).astype(x.dtype)

@@ -1,14 +1,21 @@
 """VAT's settings, as released for PASCAL-5i. Experiments in `configs/` start from these."""
 
-import math
+import functools
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
-from fewshot_jax.config import MAX_SIZE, base_config, check_choice, check_range
+from fewshot_jax.config import base_config
+from fewshot_jax.config.keys import Key, Range, Role, check
+from fewshot_jax.config.settings import MAX_SIZE
 from fewshot_jax.errors import require
-from vat_jax.ablations import AGGREGATORS, DECODERS, EMBEDDINGS
-from vat_jax.vcm import CONVOLUTIONS
+from vat_jax.ablations.convolutions import VEM, ConvolutionalDecoder
+from vat_jax.decoder import Decoder
+from vat_jax.vcm import CONVOLUTIONS, VCM
+
+EMBEDDINGS = {"vcm": VCM, "vem": VEM}
+DECODERS = {"affinity": Decoder, "convolutional": ConvolutionalDecoder}
 
 # What a config that was saved before a key existed stands for. Never change a value here.
 ADDED_KEYS = {
@@ -24,47 +31,65 @@ ADDED_KEYS = {
 }
 
 
+def _size(default: Any, least: int = 1) -> Key:
+    return Key(default, Role.ARCHITECTURE, Range(least))
+
+
+rate = functools.partial(Key, role=Role.TRAINING, allowed=Range(0))  # A key of an optimiser.
+_VCM = (  # Stages of (channels, query stride, support stride, groups).
+    ((64, 2, 1, 4), (128, 1, 2, 8)),
+    ((64, 2, 2, 4), (128, 1, 2, 8)),
+    ((32, 2, 2, 2), (64, 1, 2, 4), (128, 1, 2, 8)),
+)
+NETWORK = {  # The `model` keys that matching has too.
+    # One entry for each level of the pyramid, from coarse to fine.
+    "levels": ("conv5", "conv4", "conv3"),
+    "grids": _size((16, 32, 64)),
+    "vcm": _size(_VCM),
+    "depths": _size((4, 2, 2), least=0),
+    "heads": _size(4),
+    "window": _size(4),
+    "conv4d": Key("separable", Role.ARCHITECTURE, CONVOLUTIONS),  # The paper: "full".
+    # The paper's ablations: see docs/ablations.md.
+    "aggregator": "swin",
+    "embedding": Key("vcm", Role.ARCHITECTURE, EMBEDDINGS),
+    "guidance": True,
+    "residual": True,
+    "centre": False,  # Ours, for other backbones.
+    "decoder": {
+        "kind": Key("affinity", Role.ARCHITECTURE, DECODERS),
+        # One entry for each stage.
+        "features": ("conv4", "conv3", "conv2"),
+        "grids": _size((32, 64, 128)),
+        "appearance": _size((0, 32, 16), least=0),  # 0 turns a stage's appearance off.
+        "channels": _size((96, 48, 0), least=0),
+        "depth": _size(2, least=0),
+        "heads": _size(4),
+        "window": _size(8),
+        "head_width": _size(32),
+        "dropout": Key(0.5, Role.TRAINING, Range(0, 0.99)),  # The paper: none.
+    },
+}
+_ADDITIONS = {  # Ours, for short runs. These values turn them off.
+    "foreground_weight": Key(1.0, Role.TRAINING, Range(1e-6)),
+    "background": False,
+    "priors": {
+        "features": "",
+        "width": 32,
+        "depth": _size(3, least=0),
+        "sharpness": _size((20.0, 10.0, 15.0, 6.0), least=0),
+    },
+    "edges": {
+        "grid": Key(0, Role.ADJUSTABLE, Range(0, MAX_SIZE)),
+        "steps": Key(10, Role.ADJUSTABLE, Range(0, MAX_SIZE)),
+    },
+}
+_OPTIMIZER = {"learning_rate": rate(5e-4), "weight_decay": rate(0.0), "decay_steps": rate(0)}
+KEYS: dict[str, Any] = {"model": NETWORK | _ADDITIONS, "optimizer": _OPTIMIZER}
+
+
 def default_config() -> ConfigDict:
-    model = {
-        # One entry for each level of the pyramid, from coarse to fine.
-        "levels": ("conv5", "conv4", "conv3"),
-        "grids": (16, 32, 64),
-        "vcm": (  # Stages of (channels, query stride, support stride, groups).
-            ((64, 2, 1, 4), (128, 1, 2, 8)),
-            ((64, 2, 2, 4), (128, 1, 2, 8)),
-            ((32, 2, 2, 2), (64, 1, 2, 4), (128, 1, 2, 8)),
-        ),
-        "depths": (4, 2, 2),
-        "heads": 4,
-        "window": 4,
-        "conv4d": "separable",  # The paper: "full".
-        # The paper's ablations: see docs/ablations.md.
-        "aggregator": "swin",
-        "embedding": "vcm",
-        "guidance": True,
-        "residual": True,
-        # Ours, for short runs on other backbones. These values turn them off.
-        "centre": False,
-        "foreground_weight": 1.0,
-        "background": False,
-        "priors": {"features": "", "width": 32, "depth": 3, "sharpness": (20.0, 10.0, 15.0, 6.0)},
-        "edges": {"grid": 0, "steps": 10},
-        "decoder": {
-            "kind": "affinity",
-            # One entry for each stage.
-            "features": ("conv4", "conv3", "conv2"),
-            "grids": (32, 64, 128),
-            "appearance": (0, 32, 16),  # 0 turns a stage's appearance off.
-            "channels": (96, 48, 0),
-            "depth": 2,
-            "heads": 4,
-            "window": 8,
-            "head_width": 32,
-            "dropout": 0.5,  # The paper: none.
-        },
-    }
-    optimizer = {"learning_rate": 5e-4, "weight_decay": 0.0, "decay_steps": 0}
-    config = base_config("vat", model, optimizer)
+    config = base_config("vat", **KEYS)
     config.image_size = 473
     config.backbone.name = "resnet101"
     config.backbone.weights = "timm/resnet101.tv_in1k"
@@ -75,27 +100,11 @@ def default_config() -> ConfigDict:
     return config
 
 
-def check(config: ConfigDict) -> None:
+def check_network(config: ConfigDict) -> None:
     """Refuses what VAT cannot run. Its modules check that their sizes fit together."""
     model, decoder = config.model, config.model.decoder
     _same_length(config, "model", ("levels", "grids", "vcm", "depths"))
     _same_length(config, "model.decoder", ("features", "grids", "appearance", "channels"))
-    check_choice(config, "model.conv4d", CONVOLUTIONS)
-    check_choice(config, "model.aggregator", AGGREGATORS)
-    check_choice(config, "model.embedding", EMBEDDINGS)
-    check_choice(config, "model.decoder.kind", DECODERS)
-    check_range(config, 1, math.inf, "model.grids", "model.vcm", "model.heads", "model.window")
-    positive = ("grids", "heads", "window", "head_width")
-    check_range(config, 1, math.inf, *(f"model.decoder.{key}" for key in positive))
-    counts = (
-        "model.depths",
-        *(f"model.decoder.{key}" for key in ("appearance", "channels", "depth")),
-    )
-    check_range(config, 0, math.inf, *counts, *(f"optimizer.{key}" for key in config.optimizer))
-    check_range(config, 0, math.inf, "model.priors.depth", "model.priors.sharpness")
-    check_range(config, 0, MAX_SIZE, "model.edges.grid", "model.edges.steps")
-    check_range(config, 1e-6, math.inf, "model.foreground_weight")
-    check_range(config, 0, 0.99, "model.decoder.dropout")
     require(
         all(model.vcm) and all(len(stage) == 4 for stages in model.vcm for stage in stages),
         "Each level of model.vcm needs stages of (channels, query stride, support stride, groups).",
@@ -105,18 +114,18 @@ def check(config: ConfigDict) -> None:
         {*model.levels, *decoder.features} <= {*groups},
         f"model.levels and model.decoder.features must name features from {', '.join(groups)}.",
     )
-    if model.priors.features:
-        _check_priors(config)
+
+
+def check_segmentation(config: ConfigDict) -> None:
     require(
         config.train.shots == config.train.queries == 1,
         "VAT trains on one support and one query. Leave train.shots and train.queries at 1, "
         "and set shots or eval.shots to score it with more.",
     )
-
-
-def _check_priors(config: ConfigDict) -> None:
     priors, groups = config.model.priors, backbones.features(config.backbone.name)
-    check_choice(config, "model.priors.features", groups)
+    if not priors.features:
+        return
+    check("model.priors.features", priors.features, groups)
     blocks = len(groups[priors.features])
     require(
         len(priors.sharpness) == blocks and priors.width > 0 and priors.width % blocks == 0,

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from fewshot_jax.config import MAX_SIZE, MIN_SIZE, resolve
+from fewshot_jax import backbones
+from fewshot_jax.config import resolve
+from fewshot_jax.config.settings import MAX_SIZE, MIN_SIZE
 from fewshot_jax.data import coco, fss, pascal
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.matching import spair
@@ -84,8 +86,8 @@ def main(arguments: Sequence[str]) -> None:
         card, variables, purpose = _for_segmentation(checkpoint, state_dict, options.splits)
     _save(out, card, variables)
     print(
-        f"Wrote {out}: VAT on {card.config.backbone.name} for {purpose}, at "
-        f"{card.config.image_size} pixels. Training classes: "
+        f"Wrote {out}: VAT on {card.settings.backbone.name} for {purpose}, at "
+        f"{card.settings.image_size} pixels. Training classes: "
         f"{len(card.training_classes) or 'unknown'}. Checkpoint: {card.checkpoint}."
     )
 
@@ -95,18 +97,19 @@ def _for_segmentation(checkpoint: Path, state_dict: Tensors, splits: str | None)
     config = default_config()
     config.model.decoder.appearance = appearance
     # Tensors first: a missing decoder would otherwise be blamed on config.yaml.
-    config, variables = _fill(config, state_dict)
+    variables = _fill(config, state_dict)
     origin = find_origin(checkpoint.with_name("config.yaml"), config.backbone.name, appearance)
     config.data.name, config.image_size = origin.benchmark, origin.image_size
     config.fold = origin.fold or 0
     classes = training_classes(origin, splits)
-    card = ModelCard(config, classes, how_chosen(checkpoint, origin.benchmark), step=None)
+    card = ModelCard(resolve(config), classes, how_chosen(checkpoint, origin.benchmark), step=None)
     fold = "" if origin.fold is None or origin.benchmark == "fss" else f", fold {origin.fold}"
     return Converted(card, variables, f"{origin.benchmark}{fold}")
 
 
 def _for_matching(checkpoint: Path, state_dict: Tensors) -> Converted:
-    config, variables = _fill(matching.default_config(), state_dict)
+    config = matching.default_config()
+    variables = _fill(config, state_dict)
     arguments = checkpoint.with_name("args.pkl")
     classes: Sequence[str] = ()
     if benchmark := _MATCHING.get(_pickled_benchmark(arguments)):
@@ -119,7 +122,7 @@ def _for_matching(checkpoint: Path, state_dict: Tensors) -> Converted:
         )
     # The released code writes epoch_N.pth after each epoch, and copies the best.
     chosen = "last" if checkpoint.name.startswith("epoch_") else "best on the validation pairs"
-    card = ModelCard(config, [*classes], chosen, step=None)
+    card = ModelCard(resolve(config), [*classes], chosen, step=None)
     return Converted(card, variables, f"matching on {config.data.name}" if classes else "matching")
 
 
@@ -209,13 +212,12 @@ def how_chosen(checkpoint: Path, benchmark: str) -> str:
     return f"best on the {'validation' if benchmark == 'fss' else 'test'} classes"
 
 
-def _fill(config: ConfigDict, state_dict: Tensors) -> tuple[ConfigDict, Variables]:
-    """Returns `config` with the checkpoint's backbone, and that model's variables."""
+def _fill(config: ConfigDict, state_dict: Tensors) -> Variables:
+    """Sets the checkpoint's backbone in `config`, and returns that model's variables."""
     backbone = released.backbone(state_dict)
-    config.backbone.name, config.backbone.weights = backbone, f"timm/{backbone}.tv_in1k"
-    config = resolve(config)
-    template = methods.shapes(methods.build(config), config)
-    return config, released.from_state_dict(template, state_dict)
+    config.backbone.name, config.backbone.weights = backbone, backbones.find(backbone).weights
+    settings = resolve(config)
+    return released.from_state_dict(methods.shapes(methods.build(settings), settings), state_dict)
 
 
 def _read_settings(path: Path) -> dict[str, str]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import einops
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
@@ -29,25 +28,6 @@ def on_grid(blocks: Blocks, grid: int, centre: bool) -> Blocks:
 def masked(blocks: Blocks, mask: Bool[Array, "batch H W"]) -> Blocks:
     weight = resize(mask[..., None].astype(jnp.float32), blocks[0].shape[1:3])
     return [f * weight.astype(f.dtype) for f in blocks]
-
-
-def coverage(masks: Bool[Array, "*batch H W"], grid: Sequence[int]) -> Float[Array, "*batch h w"]:
-    """Returns the share of each cell that the mask covers, so that no object is too small."""
-
-    def shares(old: int, new: int) -> Float[np.ndarray, "new old"]:
-        borders = np.arange(new + 1)[:, None] * old / new
-        return np.diff(np.clip(borders - np.arange(old), 0, 1), axis=0) * new / old
-
-    rows, columns = map(shares, masks.shape[-2:], grid)
-    return jnp.einsum("iy,...yx,jx->...ij", rows, masks, columns, precision="highest").clip(0, 1)
-
-
-def by_side(
-    volume: Float[Array, "batch hq wq hs ws blocks"], mask: Bool[Array, "batch H W"]
-) -> Float[Array, "batch hq wq hs ws 2*blocks"]:
-    """Gives the support's foreground and its background channels of their own."""
-    inside = coverage(mask, volume.shape[3:5])[:, None, None, ..., None].astype(volume.dtype)
-    return jnp.concatenate([volume * inside, volume * (1 - inside)], axis=-1)
 
 
 def unit(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
@@ -85,13 +65,13 @@ def formed(x: Volume | Correlation) -> Volume:
     return correlate(*x) if isinstance(x, Correlation) else x
 
 
-def max_pool(x: Volume, query: int = 1, support: int = 1) -> Volume:
+def keep_formed(kept: tuple[Array, ...], x: Volume | Correlation) -> tuple[Array, ...]:
+    """For `sow`, which calls it only if the volume is asked for."""
+    return *kept, formed(x)
+
+
+def max_pool(x: Volume, query: int, support: int) -> Volume:
     x = einops.reduce(x, "b (hq i) (wq j) ... -> b hq wq ...", "max", i=query, j=query)
     planes = einops.rearrange(x, "b hq wq ... -> (b hq wq) ...")  # For a TPU: see vcm.py.
     planes = einops.reduce(planes, "n (hs k) (ws l) d -> n hs ws d", "max", k=support, l=support)
     return planes.reshape(*x.shape[:3], *planes.shape[1:])
-
-
-def pool_each(x: Volume, query: int, support: int) -> tuple[Volume, Volume]:
-    """Returns what the query's convolution reads, and what the support's does."""
-    return max_pool(x, support=support), max_pool(x, query=query)

@@ -7,10 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
-from fewshot_jax.backbones.features import Features
+from fewshot_jax.backbones import Features
 from fewshot_jax.layers import conv, resize
-from vat_jax.layers import norm
+from fewshot_jax.layers.transformer import norm
+from fewshot_jax.protocols import Keys
+from vat_jax.kernels import PLAIN, Kernels
 from vat_jax.swin import Swin
+
+Map = Float[Array, "batch h w dim"]
 
 
 class DecoderStage(NamedTuple):
@@ -20,9 +24,7 @@ class DecoderStage(NamedTuple):
     channels: int  # Of the 1×1 convolution that ends the stage; 0 for none.
 
 
-def drop_channels(
-    x: Float[Array, "batch h w dim"], rate: float, keys: Key[Array, " batch"], stage: int
-) -> Float[Array, "batch h w dim"]:
+def drop_channels(x: Map, rate: float, keys: Key[Array, " batch"], stage: int) -> Map:
     """Each episode has its own key, so that what it loses does not depend on its batch."""
 
     def draw(key: Key[Array, ""]) -> Array:
@@ -38,12 +40,11 @@ class Decoder(nn.Module):
     window: int = 8
     head_width: int = 32
     dropout: float = 0.5  # Of the appearance channels, in every stage but the last.
-    chunk: int | None = None
     relu_first: bool = False  # The matching model rectifies the appearance before it resizes it.
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch h w dim"], query: Features, keys: Key[Array, " batch"] | None
+        self, x: Map, query: Features, keys: Keys, kernels: Kernels = PLAIN
     ) -> Float[Array, "batch grid grid 2"]:
         for i, stage in enumerate(self.stages):
             grid = (stage.grid, stage.grid)
@@ -55,14 +56,14 @@ class Decoder(nn.Module):
                 if keys is not None and i < len(self.stages) - 1:
                     y = drop_channels(y, self.dropout, keys, i)
                 x = jnp.concatenate([x, y], axis=-1)
-            x = self.refine(x, i)
+            x = self.refine(x, i, kernels)
             if stage.channels:
                 x = conv(x, stage.channels, 1, name=f"reduce{i}")
             self.sow("intermediates", "stages", x)
         x = nn.relu(conv(x, self.head_width, 3, name="head0"))
-        return conv(x, 2, 3, name="head1")
+        return conv(x, 2, 3, name="head1").astype(jnp.float32)
 
     @nn.nowrap
-    def refine(self, x: Float[Array, "batch h w dim"], stage: int) -> Float[Array, "batch h w dim"]:
-        y = Swin(self.depth, self.heads, self.window, self.chunk, name=f"swin{stage}")(x)
+    def refine(self, x: Map, stage: int, kernels: Kernels) -> Map:
+        y = Swin(self.depth, self.heads, self.window, kernels, name=f"swin{stage}")(x)
         return x + norm(y, f"norm{stage}")

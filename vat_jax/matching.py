@@ -6,39 +6,40 @@ The target picture plays the query, and the source the support.
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Key, Real
+from jaxtyping import Array, Float, Key
 from ml_collections import ConfigDict
 
-from fewshot_jax.backbones.features import Features
-from fewshot_jax.config import check_choice, check_range, resolve
+from fewshot_jax import backbones
+from fewshot_jax.backbones import Features
+from fewshot_jax.config.keys import check
 from fewshot_jax.matching.config import matching_config
 from fewshot_jax.matching.flow import cells, end_point_error, sparse_flow
-from fewshot_jax.protocols import Batch, Logs, Tree, Variables
-from vat_jax import memory
-from vat_jax import method as segmentation
+from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Pictures, Tree, Valid, Variables
+from vat_jax import memory, method
+from vat_jax.aggregator import Positions, Volume
+from vat_jax.config import NETWORK, rate
 from vat_jax.model import VAT
 
 TASK = "matching"
-_NEED_A_MASK = ("foreground_weight", "background", "priors", "edges")  # Of the `model` keys.
-ADDED_KEYS = {k: v for k, v in segmentation.ADDED_KEYS.items() if "priors" not in k}
+ADDED_KEYS = {k: v for k, v in method.ADDED_KEYS.items() if "priors" not in k}
+_OPTIMIZER = {
+    "learning_rate": rate(3e-4),
+    "backbone_learning_rate": rate(3e-6),
+    "weight_decay": rate(0.0),
+    "halve_after": rate(()),  # Numbers of pairs, so that the batch size does not move them.
+}
+KEYS: dict[str, Any] = {"model": NETWORK, "optimizer": _OPTIMIZER}
 
 
 def default_config() -> ConfigDict:
     """Returns the released settings, but for the schedule, which depends on the benchmark."""
-    model = segmentation.default_config().model.to_dict()
-    optimizer = {
-        "learning_rate": 3e-4,
-        "backbone_learning_rate": 3e-6,
-        "weight_decay": 0.0,
-        "halve_after": (),  # Numbers of pairs, so that the batch size does not move them.
-    }
-    own = {key: value for key, value in model.items() if key not in _NEED_A_MASK}
-    config = matching_config("vat_matching", own, optimizer)
+    config = matching_config("vat_matching", **KEYS)
     config.image_size = 512
     config.backbone.name = "resnet101"
     config.backbone.weights = "timm/resnet101.tv_in1k"
@@ -63,6 +64,12 @@ def released_config(benchmark: str, pairs: int) -> ConfigDict:
     config.eval.validation_episodes = pairs  # More than any list has, so all of them.
     config.eval.checkpoint = "best"
     return config
+
+
+class MatchingVAT(VAT):
+    @nn.nowrap
+    def aggregate(self, x: Volume, level: int) -> Array:
+        return super().aggregate(Positions(name=f"positions{level}")(x), level)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,16 +98,14 @@ class MatchingMethod:
     def optimizer(self, steps: int) -> optax.GradientTransformation:
         halvings = {math.ceil(pairs / self.batch_size): 0.5 for pairs in self.halve_after}
 
-        def adamw(rate: float) -> optax.GradientTransformation:
-            schedule = optax.piecewise_constant_schedule(rate, halvings)
+        def adamw(peak: float) -> optax.GradientTransformation:
+            schedule = optax.piecewise_constant_schedule(peak, halvings)
             return optax.adamw(schedule, weight_decay=self.weight_decay)
 
         groups = {"backbone": adamw(self.backbone_learning_rate), "vat": adamw(self.learning_rate)}
         return optax.partition(groups, {name: name for name in groups})
 
-    def loss(
-        self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]
-    ) -> tuple[Float[Array, ""], tuple[Tree, Logs]]:
+    def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
         """The end-point error, in cells. Targets and sources each have a pass of BatchNorm."""
         memory.check(self.model, self.device_bytes, len(batch.valid), True, "train.batch_size")
         features = []
@@ -119,15 +124,11 @@ class MatchingMethod:
         label = functools.partial(sparse_flow, size=self.image_size, grid=flow.shape[1])
         return end_point_error(flow, *jax.vmap(label)(xy[:, 0], xy[:, 1], valid[:, 1])), (state, {})
 
-    def encode(self, variables: Variables, pictures: Real[Array, "batch n h w 3"]) -> Features:
+    def encode(self, variables: Variables, pictures: Pictures) -> Features:
         return jax.vmap(self.backbone.bind(_of_backbone(variables)), 1, 1)(pictures)
 
     def condition(
-        self,
-        variables: Variables,
-        features: Features,
-        masks: Bool[Array, "batch 1 h w"],
-        valid: Bool[Array, "batch 1"],
+        self, variables: Variables, features: Features, masks: Masks, valid: Valid
     ) -> Features:
         return jax.tree.map(lambda f: f[:, 0], features)
 
@@ -139,11 +140,7 @@ class MatchingMethod:
         return jax.vmap(flow, 1, 1)(features)[:, :, None]
 
     def _flow(
-        self,
-        params: Tree,
-        target: Features,
-        source: Features,
-        keys: Key[Array, " batch"] | None = None,
+        self, params: Tree, target: Features, source: Features, keys: Keys = None
     ) -> Float[Array, "batch grid grid 2"]:
         """The head gives each cell's place in the source, from −1 to 1."""
         head = self.model.bind({"params": params["vat"]})(target, source, None, keys)
@@ -156,18 +153,13 @@ def _of_backbone(variables: Variables) -> Tree:
 
 
 def build(config: ConfigDict) -> MatchingMethod:
-    check_choice(config, "backbone.name", ("resnet18", "resnet50", "resnet101", "tiny"))
-    check_range(config, 0, math.inf, *(f"optimizer.{key}" for key in config.optimizer))
-    # Segmentation's own builder checks and assembles the parts, so that its switches work here.
-    shared = segmentation.default_config()
-    shared.update({key: config[key] for key in ("model", "backbone", "dtype", "image_size")})
-    parts = segmentation.build(resolve(shared))
-    model = parts.model.clone(positions=True, decoder=parts.model.decoder.clone(relu_first=True))
+    check("backbone.name", config.backbone.name, ("resnet18", "resnet50", "resnet101", "tiny"))
+    model = method.network(config, MatchingVAT)
     return MatchingMethod(
-        parts.backbone,
-        model,
+        backbones.build(config.backbone.name, dtype=config.dtype),
+        model.clone(decoder=model.decoder.clone(relu_first=True)),
         config.image_size,
         config.train.batch_size,
         **config.optimizer,
-        device_bytes=parts.device_bytes,
+        device_bytes=memory.capacity(),
     )

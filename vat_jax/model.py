@@ -7,19 +7,21 @@
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Key
+from jaxtyping import Array, Bool, Float
 
-from fewshot_jax.backbones.features import Features
+from fewshot_jax.backbones import Features
 from fewshot_jax.errors import require
 from fewshot_jax.layers import resize
-from vat_jax.aggregator import Aggregator, support_mean
-from vat_jax.correlation import Correlation, by_side, correlate, formed, masked, on_grid
-from vat_jax.decoder import Decoder
-from vat_jax.positions import Positions
-from vat_jax.priors import Classifiers, Priors
+from fewshot_jax.protocols import Keys
+from vat_jax.aggregator import Aggregator
+from vat_jax.correlation import Blocks, Correlation, Volume, keep_formed, masked, on_grid
+from vat_jax.decoder import Decoder, Map
+from vat_jax.kernels import PLAIN, Kernels
 from vat_jax.swin import Swin
-from vat_jax.vcm import VCM, Stage, Volume
+from vat_jax.vcm import VCM, Stage
+
+Mask = Bool[Array, "batch H W"] | None
+Logits = Float[Array, "batch grid grid 2"]  # On the decoder's last grid, background first.
 
 
 class Level(NamedTuple):
@@ -27,6 +29,7 @@ class Level(NamedTuple):
     grid: int  # The side that those features are resized to.
     stages: tuple[Stage, ...]  # Of its VCM.
     depth: int  # Of its VTM.
+    centre: bool = False  # See `on_grid`.
 
 
 class VAT(nn.Module):
@@ -35,75 +38,58 @@ class VAT(nn.Module):
     heads: int = 4
     window: int = 4
     conv4d: str = "separable"
-    centre: bool = False
-    chunk: int | None = None
-    # Beyond the paper, for the bundled model.
-    background: bool = False
-    priors: Priors | None = None
-    positions: bool = False  # The matching model's.
+    kernels: Kernels = PLAIN
     # What the paper's ablations replace or turn off.
     embedding: type[VCM] = VCM
     aggregator: type[Aggregator] = Swin
     guidance: bool = True
     residual: bool = True
-    tuned: bool = False  # Runs the VCM in its form for a CPU. `chunk` tunes the Swin blocks.
+
+    def __call__(
+        self, query: Features, support: Features, mask: Mask = None, dropout_keys: Keys = None
+    ) -> Logits:
+        """3.5: decodes the aggregated cost with the query's appearance."""
+        return self.decoder(self.pyramid(query, support, mask), query, dropout_keys, self.kernels)
 
     @nn.compact
-    def __call__(
-        self,
-        query: Features,
-        support: Features,
-        mask: Bool[Array, "batch h w"] | None = None,
-        dropout_keys: Key[Array, " batch"] | None = None,
-        classifiers: Classifiers = (),
-    ) -> Float[Array, "batch grid grid 2"]:
-        """Returns logits on the decoder's last grid, background first."""
-        watched = self.is_mutable_collection("intermediates")
+    def pyramid(self, query: Features, support: Features, mask: Mask) -> Map:
+        """3.4: aggregates the levels from coarse to fine, and pools the finest over the support."""
         coarser = None
         for i, level in enumerate(self.levels):
-            # 3.3: correlate the query with the support, masked if there is a mask.
-            q, s = (on_grid(f[level.features], level.grid, self.centre) for f in (query, support))
-            cost: Volume | Correlation
-            if mask is not None and self.background:
-                cost = by_side(correlate(q, s), mask)
-            else:
-                cost = Correlation(q, s if mask is None else masked(s, mask))
-            if watched:
-                self.sow("intermediates", "correlation", formed(cost))
-
+            q, s = (on_grid(f[level.features], level.grid, level.centre) for f in (query, support))
+            cost = self.correlate(q, s, mask)
+            self.sow("intermediates", "correlation", cost, reduce_fn=keep_formed)
             # 3.4.2: embed the volume with overlapping convolutions.
-            x = self.embedding(level.stages, self.conv4d, self.tuned, name=f"vcm{i}")(cost)
+            x = self.embedding(level.stages, self.conv4d, self.kernels, name=f"vcm{i}")(cost)
             self.sow("intermediates", "embedded", x)
-
-            # 3.4.3: aggregate it with the 4D Swin transformer, guided by the coarser level.
-            if coarser is not None and self.guidance:
-                x = add_coarser(x, coarser)
-            if self.positions:
-                x = Positions(name=f"positions{i}")(x)
-            vtm = self.aggregator(level.depth, self.heads, self.window, self.chunk, name=f"vtm{i}")
-            if i == len(self.levels) - 1 and self.guidance and not watched:
-                # Only its mean over the support is read, and that costs less than all of it.
-                x = support_mean(x) + vtm.pooled(x) if self.residual else vtm.pooled(x)
-            else:
-                x = x + vtm(x) if self.residual else vtm(x)
+            x = self.aggregate(add_coarser(x, coarser) if self.guidance else x, i)
             self.sow("intermediates", "aggregated", x)
-            if coarser is not None and not self.guidance:
-                x = add_coarser(x, coarser)  # Or it would never reach the decoder.
-            coarser = x
+            # Without guidance, the coarser levels still have to reach the decoder.
+            coarser = x = x if self.guidance else add_coarser(x, coarser)
+        return x.mean(axis=(3, 4))
 
-        # 3.5: pool over the support, and decode with the query's appearance.
-        x = x.mean(axis=(3, 4))
-        if self.priors:
-            x = self.priors(x, query, classifiers)
-        return self.decoder(x, query, dropout_keys).astype(jnp.float32)
+    @nn.nowrap
+    def correlate(self, query: Blocks, support: Blocks, mask: Mask) -> Volume | Correlation:
+        """3.3: correlates the query with the support, masked if there is a mask."""
+        return self.kernels.correlate(query, support if mask is None else masked(support, mask))
+
+    @nn.nowrap
+    def aggregate(self, x: Volume, level: int) -> Array:
+        """3.4.3: aggregates the volume with the 4D Swin transformer."""
+        depth, finest = self.levels[level].depth, level == len(self.levels) - 1
+        vtm = self.aggregator(depth, self.heads, self.window, self.kernels, name=f"vtm{level}")
+        x, y = vtm.before_mean(x) if finest and self.guidance else (x, vtm(x))
+        return x + y if self.residual else y
 
     @nn.nowrap
     def plain(self) -> "VAT":
-        """Returns the model without its tuned pieces, whose gradients are written by hand."""
-        return self.clone(tuned=False, chunk=None, decoder=self.decoder.clone(chunk=None))
+        """Returns the model without the kernels whose gradients are written by hand."""
+        return self.clone(kernels=PLAIN)
 
 
-def add_coarser(x: Volume, coarser: Volume) -> Volume:
+def add_coarser(x: Volume, coarser: Array | None) -> Volume:
+    if coarser is None:
+        return x
     require(
         x.shape[3:] == coarser.shape[3:],
         "Every level's VCM must end with the same support grid and channels, but one gives "

@@ -4,8 +4,10 @@ Each step works with the query's axes as one. A TPU then fills its 128 lanes wit
 it would pad any other to four times its size.
 """
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import einops
@@ -17,9 +19,12 @@ from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
 from fewshot_jax.layers import EPSILON, conv, fan_in_uniform
-from vat_jax.correlation import Correlation, formed, max_pool, pool_each
-from vat_jax.correlation import Volume as Volume
-from vat_jax.tuned.vcm import tuned_vcm
+from vat_jax.correlation import Correlation, Volume, formed, max_pool
+from vat_jax.kernels import PLAIN, Kernels
+from vat_jax.kernels.vcm import by_patches
+
+Planes = Float[Array, "planes hs ws dim"]
+Pool = Callable[[int, int], Array]  # Gives a volume, max-pooled by a query and a support stride.
 
 
 class Stage(NamedTuple):
@@ -40,13 +45,13 @@ class SeparableConv4d(nn.Module):
     stage: Stage
 
     @nn.compact
-    def __call__(self, x: Volume) -> Volume:
+    def __call__(self, pool: Pool) -> Volume:
         channels, query_stride, support_stride, _ = self.stage
-        query, support = pool_each(x, query_stride, support_stride)
+        query, support = pool(1, support_stride), pool(query_stride, 1)
         shape = (*support.shape[:3], *query.shape[3:5], channels)
         query = einops.rearrange(query, "b hq wq hs ws d -> (b hs ws) hq wq d")
         query = conv(query, channels, 3, stride=query_stride, name="query")
-        query = einops.rearrange(query, "(b s) hq wq d -> (b hq wq) s d", b=len(x))
+        query = einops.rearrange(query, "(b s) hq wq d -> (b hq wq) s d", b=shape[0])
         support = einops.rearrange(support, "b hq wq hs ws d -> (b hq wq) hs ws d")
         support = conv(support, channels, 3, stride=support_stride, name="support")
         return (query.reshape(support.shape) + support).reshape(shape)
@@ -58,10 +63,10 @@ class FullConv4d(nn.Module):
     stage: Stage
 
     @nn.compact
-    def __call__(self, x: Volume) -> Volume:
-        x = max_pool(x, self.stage.query_stride, self.stage.support_stride)
+    def __call__(self, pool: Pool) -> Volume:
+        x = pool(self.stage.query_stride, self.stage.support_stride)
         _, hq, wq, hs, ws, dim = x.shape
-        init = fan_in_uniform(3**4 * dim)
+        init = functools.partial(fan_in_uniform(3**4 * dim), dtype=jnp.float32)
         kernel = self.param("kernel", init, (3, 3, 3, 3, dim, self.stage.channels)).astype(x.dtype)
         y = self.param("bias", init, (self.stage.channels,)).astype(x.dtype)
 
@@ -79,29 +84,48 @@ CONVOLUTIONS = {"separable": SeparableConv4d, "full": FullConv4d}
 
 
 class NormAndRelu(nn.Module):
-    """Group norm over the whole volume. Flax's sums millions of terms at once, and loses digits."""
+    """Group norm over the whole volume. Flax's sums millions of terms at once, and loses digits.
+
+    Returns `max_pool` of the activations, as a function of the strides. It pools before it
+    activates: a maximum's gradient looks for its equal among the inputs, and XLA would compute the
+    activations again for that, and may round them otherwise. A change of sign is exact.
+    """
 
     groups: int
 
     @nn.compact
-    def __call__(self, x: Volume) -> Volume:
-        def group_mean(y: Float[Array, "planes hs ws dim"]) -> Float[Array, "planes 1 1 dim"]:
-            sizes = {"q": len(y) // len(x), "c": y.shape[-1] // self.groups}
-            groups = einops.reduce(y.mean((1, 2)), "(b q) (g c) -> b g", "mean", **sizes)
-            return einops.repeat(groups, "b g -> (b q) 1 1 (g c)", **sizes)
+    def __call__(self, x: Volume) -> Pool:
+        def group_mean(y: Planes) -> Float[Array, "batch dim"]:
+            means = y.mean((1, 2)).reshape(len(x), -1, self.groups, y.shape[-1] // self.groups)
+            return means.mean((1, 3)).repeat(means.shape[-1], axis=1)
+
+        def spread(values: Float[Array, "batch dim"], y: Planes) -> Float[Array, "planes 1 1 dim"]:
+            return einops.repeat(values, "b d -> (b q) 1 1 d", q=len(y) // len(x))
 
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        y = einops.rearrange(x, "b hq wq hs ws d -> (b hq wq) hs ws d").astype(jnp.float32)
-        y -= group_mean(y)
-        y = y * (scale * jax.lax.rsqrt(group_mean(y**2) + EPSILON)) + bias
-        return nn.relu(y).astype(x.dtype).reshape(x.shape)
+        planes = x.reshape(-1, *x.shape[3:])
+        mean = group_mean(planes.astype(jnp.float32))
+        gain = scale * jax.lax.rsqrt(group_mean((planes - spread(mean, planes)) ** 2) + EPSILON)
+        sign = jnp.where(scale < 0, -1, 1).astype(x.dtype)  # Where negative, the least input wins.
+
+        # Or a fused kernel may hold bfloat16 sums more precisely than their stored maximum.
+        bits = jnp.finfo(x.dtype)
+        signed = jax.lax.reduce_precision(sign * planes, bits.nexp, bits.nmant)
+
+        def pool(query: int, support: int) -> Array:
+            pooled = max_pool(signed.reshape(x.shape), query, support)
+            y = sign * pooled.reshape(-1, *pooled.shape[3:])
+            y = (y - spread(mean, y)) * spread(gain, y) + bias
+            return nn.relu(y).astype(x.dtype).reshape(pooled.shape)
+
+        return pool
 
 
 class VCM(nn.Module):
     stages: tuple[Stage, ...]
     conv4d: str = "separable"
-    tuned: bool = False
+    kernels: Kernels = PLAIN
 
     @nn.compact
     def __call__(self, x: Volume | Correlation) -> Volume:
@@ -114,11 +138,12 @@ class VCM(nn.Module):
                 "divide the grid, and groups the channels. Change model.grids or model.vcm.",
             )
             grid //= steps
-        if self.tuned and self.conv4d == "separable" and not self.is_initializing():
-            return tuned_vcm(self.variables["params"], x, self.stages)
+        by_hand = self.kernels.conv4d == "patches" and self.conv4d == "separable"
+        if by_hand and not self.is_initializing():
+            return by_patches(self.variables["params"], x, self.stages)
 
-        x = formed(x)
+        pool: Pool = functools.partial(max_pool, formed(x))
         for i, stage in enumerate(self.stages):
-            x = CONVOLUTIONS[self.conv4d](stage, name=f"conv{i}")(x)
-            x = NormAndRelu(stage.groups, name=f"norm{i}")(x)
-        return x
+            y = CONVOLUTIONS[self.conv4d](stage, name=f"conv{i}")(pool)
+            pool = NormAndRelu(stage.groups, name=f"norm{i}")(y)
+        return pool(1, 1)

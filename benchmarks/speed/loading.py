@@ -24,8 +24,8 @@ def draw(id_: str) -> Record:
 
 class Loading:
     def __init__(self) -> None:
-        self.config = config = resolve(default_config())
-        config.image_size, config.train.steps = inputs.SIZE, STEPS
+        changes = {"image_size": inputs.SIZE, "train.steps": STEPS}
+        self.config = config = resolve(default_config()).replace(changes)
         records = splits.prepare(config, Source("speed", [*map(str, range(PICTURES))], draw, "1"))
         lists = splits.lists_from_masks(records, {1: "ellipse"})
         self.examples = examples.for_training(config, splits.Split(lists, records, "synthetic"))

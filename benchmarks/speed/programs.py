@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt8
-from ml_collections import ConfigDict
 
 from benchmarks.speed import inputs
 from fewshot_jax import backbones
 from fewshot_jax.config import flags, resolve
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.layers import resize
 from fewshot_jax.models import methods
 from fewshot_jax.protocols import Batch, Method, Tree, Variables
@@ -20,7 +20,7 @@ from tests.reference import recipe
 from vat_jax import released
 
 
-def configure(name: str | None, dtype: str, precision: str, batch: int, zoom: float) -> ConfigDict:
+def configure(name: str | None, dtype: str, precision: str, batch: int, zoom: float) -> Settings:
     """`zoom` multiplies every grid."""
     config = flags.load_config(name or "pascal", "vat")
     config.backbone.name = config.backbone.name if name else "resnet50"
@@ -32,7 +32,7 @@ def configure(name: str | None, dtype: str, precision: str, batch: int, zoom: fl
     return resolve(config)
 
 
-def weights(method: Method, config: ConfigDict, from_recipe: bool) -> Variables:
+def weights(method: Method, config: Settings, from_recipe: bool) -> Variables:
     """Draws them on the host, since `init` would be one more program to compile."""
     shapes, rng = methods.shapes(method, config), np.random.RandomState(0)
     if from_recipe:
@@ -58,7 +58,7 @@ def forward(method: Method, variables: Variables, batch: Batch) -> Float[Array, 
 
 
 def build(
-    job: str, method: Method, config: ConfigDict, variables: Variables, batch: Batch
+    job: str, method: Method, config: Settings, variables: Variables, batch: Batch
 ) -> tuple[Any, list[Tree]]:
     """Returns the compiled forward, predict or train program, and its arguments."""
     if job == "train":

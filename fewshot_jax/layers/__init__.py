@@ -1,5 +1,6 @@
 """Resizing, loss and convolution by PyTorch's conventions, where JAX's defaults differ."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Key
+from jaxtyping import Array, Bool, Float
 
 EPSILON = 1e-5
 
@@ -43,13 +43,7 @@ def cross_entropy(
 
 def fan_in_uniform(fan_in: int) -> nn.initializers.Initializer:
     """PyTorch's default for a convolution's kernel and for its bias."""
-
-    def init(
-        key: Key[Array, ""], shape: Sequence[int], dtype: DTypeLike = jnp.float32
-    ) -> Float[Array, "..."]:
-        return jax.random.uniform(key, shape, dtype, -(fan_in**-0.5), fan_in**-0.5)
-
-    return init
+    return functools.partial(jax.random.uniform, minval=-(fan_in**-0.5), maxval=fan_in**-0.5)
 
 
 def pointwise(

@@ -10,7 +10,6 @@ import pytest
 from fewshot_jax import command
 from fewshot_jax.config import resolve
 from fewshot_jax.models import methods
-from fewshot_jax.segmentation.task import Segmentation
 from taft_jax.deeplab import Decoder
 from taft_jax.transform import TAFT
 from tests import filled, tiny
@@ -116,8 +115,8 @@ def test_inference_one_picture_at_a_time_equals_all_at_once(built):
 
     def logits(one_at_a_time):
         chosen = dataclasses.replace(method, one_at_a_time=one_at_a_time)
-        scores = jax.jit(functools.partial(Segmentation({}).scores, chosen))
-        return scores(variables, tiny.batch(episodes=2, shots=2, queries=3, size=64))
+        episodes = tiny.batch(episodes=2, shots=2, queries=3, size=64)
+        return jax.jit(functools.partial(tiny.predict, chosen))(variables, episodes)
 
     assert tiny.distance(logits(True), logits(False)) < 1e-4
 

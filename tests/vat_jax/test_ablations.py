@@ -17,11 +17,16 @@ from fewshot_jax.errors import InputError
 from fewshot_jax.models import methods
 from fewshot_jax.runtime import tensors
 from tests import filled, tiny
+from vat_jax import ablations, vcm
 from vat_jax import method as vat
-from vat_jax import vcm
-from vat_jax.ablations import AGGREGATORS, DECODERS, VEM
+from vat_jax.ablations.convolutions import VEM
+from vat_jax.aggregator import Aggregator
+from vat_jax.config import DECODERS
 from vat_jax.decoder import DecoderStage
+from vat_jax.kernels import KERNELS
+from vat_jax.swin import Swin
 
+AGGREGATORS = {"swin": Swin, **ablations.AGGREGATORS}
 SWITCHES = [
     "embedding=vem",
     "decoder.kind=convolutional",
@@ -138,7 +143,8 @@ def test_only_the_transformers_work_is_quadratic_in_the_tokens(name):
 def test_centre_pivot_equals_a_full_kernel_with_the_other_taps_at_zero():
     x = volume(3, 4, 5, 3, 8)
     params, ours = run(AGGREGATORS["centre_pivot"](depth=2, heads=1, window=2), x)
-    full = jax.jit(vcm.FullConv4d(vcm.Stage(8, 1, 1, 4)).apply)
+    module = vcm.FullConv4d(vcm.Stage(8, 1, 1, 4))
+    full = jax.jit(lambda variables, x: module.apply(variables, lambda *strides: x))
     for i in range(2):
         conv, affine = (params["centre_pivot"][f"{name}{i}"] for name in ("conv", "norm"))
         kernel = np.zeros((3, 3, 3, 3, 8, 8), "f4")
@@ -197,7 +203,7 @@ def inside(*settings, change="", mutable="intermediates"):
     query, support = tiny.random_like([{"conv2": (block,), "conv3": (block,)}] * 2)
     if change:
         query[change] = (-query[change][0],)
-    model = vat.network(small(*settings)).clone(tuned=False)
+    model = vat.network(small(*settings)).clone(kernels=KERNELS["gpu"])
     shapes = jax.eval_shape(model.init, jax.random.key(0), query, support)["params"]
     logits, state = compiled(model, mutable)({"params": tiny.random_like(shapes)}, query, support)
     return logits, state.get("intermediates")
@@ -281,6 +287,37 @@ def test_bad_values_are_named(settings, message):
     config = small(*settings)
     with pytest.raises(InputError, match=message):
         methods.shapes(methods.build(config), config)
+
+
+class Doubling(Aggregator):
+    def __call__(self, x):
+        return 2 * x
+
+
+def test_a_package_adds_an_aggregator_through_an_entry_point(tmp_path, monkeypatch):
+    info = tmp_path / "mine-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        f"[fewshot_jax.aggregators]\ndoubling = {__name__}:Doubling\nmixer = {__name__}:Doubling\n"
+        "function = math:sqrt\nbroken = no_such_module:Thing\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    _, sown = inside("aggregator=doubling")
+    np.testing.assert_allclose(sown["aggregated"][0], 3 * sown["embedded"][0], rtol=1e-6)
+    assert methods.build(small()).model.aggregator is Swin
+    for name, message in [
+        ("mixer", "Several packages name an aggregator 'mixer'"),
+        ("function", "must subclass vat_jax.aggregator.Aggregator"),
+        ("absent", "Choose from swin, .*doubling"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            methods.build(small(f"aggregator={name}"))
+
+
+def test_a_program_adds_an_aggregator_to_the_alternatives(monkeypatch):
+    monkeypatch.setitem(ablations.AGGREGATORS, "doubling", Doubling)
+    assert methods.build(small("aggregator=doubling")).model.aggregator is Doubling
 
 
 def test_a_saved_config_without_these_keys_is_the_papers_model():

@@ -106,7 +106,7 @@ def test_a_released_checkpoint_becomes_a_model_folder(torch, tmp_path, capsys):
     cli.main(["convert", str(tmp_path / "best_model.pt"), "--out", str(out)])
 
     card = model_folder.read_card(model_folder.find(out))
-    config = card.config
+    config = card.settings
     assert (config.backbone.name, config.model.decoder.appearance) == ("resnet50", PASCAL)
     assert (config.data.name, config.fold, config.image_size) == ("pascal", 2, 321)
     assert card.training_classes == [*pascal.CLASSES[:10], *pascal.CLASSES[15:]]
@@ -315,7 +315,7 @@ def test_a_converted_checkpoint_gives_the_golden_logits(tmp_path, case, name):
         safetensors.numpy.save_file(recipe.state_dict(case), tmp_path / name)
     convert.main([str(tmp_path / name), "--out", str(tmp_path / "model")])
 
-    config = model_folder.read_card(tmp_path / "model").config
+    config = model_folder.read_card(tmp_path / "model").settings
     method = methods.build(config)
     variables = model_folder.read_variables(tmp_path / "model", method, config)
     (support, mask), (query, _) = (recipe.picture(config.image_size, seed) for seed in (2, 1))
@@ -352,7 +352,7 @@ def test_a_matching_checkpoint_becomes_a_model_folder(
     convert.main([str(tmp_path / "model_best.pth"), "--out", str(tmp_path / "model")])
 
     card = model_folder.read_card(tmp_path / "model")
-    assert (card.config.method, card.config.data.name) == ("vat_matching", name)
+    assert (card.settings.method, card.settings.data.name) == ("vat_matching", name)
     assert (len(card.training_classes), "is unknown" in caplog.text) == (classes, not benchmark)
     saved = safetensors.numpy.load_file(tmp_path / "model/weights.safetensors")
     assert saved["params/vat/positions1/query"][2, 3, 5] == state_dict[embedding][0, 5, 2, 3, 0, 0]

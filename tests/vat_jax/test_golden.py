@@ -11,11 +11,11 @@ import pytest
 from fewshot_jax import backbones
 from fewshot_jax.config import resolve
 from fewshot_jax.layers import cross_entropy, resize
+from fewshot_jax.models import methods
 from fewshot_jax.protocols import Batch
 from fewshot_jax.runtime import tensors
 from fewshot_jax.training import step
 from tests.reference import recipe
-from vat_jax import method as vat
 from vat_jax import released
 from vat_jax.config import default_config
 
@@ -48,7 +48,7 @@ def _setup(case):
     config.image_size, config.model.decoder.appearance = CASES[case]
     config.backbone.name = case.split("_")[1]
     config.model.decoder.dropout = 0.0
-    method = vat.build(resolve(config))
+    method = methods.build(resolve(config))
     template = jax.eval_shape(
         method.init, jax.random.key(0), backbones.shapes(config.backbone.name)
     )
@@ -102,7 +102,7 @@ def check_every_stage(case, model, variables, batch, golden):
 
 @pytest.mark.golden
 @pytest.mark.parametrize("case", CASES)
-def test_every_stage_of_the_tuned_path(setup, case):
+def test_every_stage_of_the_kernels_that_auto_picks(setup, case):
     method, *rest = setup(case)
     check_every_stage(case, method.model, *rest)
 

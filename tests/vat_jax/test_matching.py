@@ -71,7 +71,7 @@ def test_the_loss_decodes_the_targets_appearance(built):
 
 def test_the_backbone_has_its_own_rate_and_both_halve_after_so_many_pairs():
     config = tiny.config("spair", folders.TINY, optimizer__halve_after=(4, 6))
-    optimizer = methods.build(config).optimizer(4)
+    optimizer = methods.build(resolve(config)).optimizer(4)
     ones = {"backbone": np.ones((), "f4"), "vat": np.ones((), "f4")}
     state = optimizer.init(ones)
     for scale in (1, 1, 0.5, 0.25):  # Two pairs to a step.

@@ -9,7 +9,6 @@ import pytest
 import safetensors.numpy
 
 from fewshot_jax.commands import cli
-from fewshot_jax.matching.task import predict_flow
 from fewshot_jax.models import methods, model_folder
 from tests import tiny
 from tests.reference import recipe
@@ -20,7 +19,6 @@ CASE = "matching_resnet101"
 
 
 def stages(method, variables, pictures):
-    # One picture at a time, as in `predict_flow`, so that XLA runs the backbone once for both.
     features = [method.encode(variables, pictures[:, i : i + 1]) for i in range(2)]
     source, target = jax.tree.map(lambda f: f[:, 0], features)
     head, sown = method.model.apply(
@@ -30,14 +28,14 @@ def stages(method, variables, pictures):
     sampled = {f"decoder{i}": x for i, x in enumerate(sown["decoder"]["stages"])}
     for ours, theirs in [("correlation", "correlation"), ("embedded", "vcm")]:
         sampled |= {f"{theirs}{5 - i}": volume for i, volume in enumerate(sown[ours])}
-    return sampled, {"head": head, "flow": predict_flow(method, variables, pictures)}
+    return sampled, {"head": head, "flow": method.predict(variables, source, features[1])[:, 0, 0]}
 
 
 def test_every_stage_and_the_flow(tmp_path):
     safetensors.numpy.save_file(recipe.state_dict(CASE), tmp_path / "model_best.safetensors")
     folder = tmp_path / "model"
     cli.main(["convert", str(tmp_path / "model_best.safetensors"), "--out", str(folder)])
-    config = model_folder.read_card(folder).config
+    config = model_folder.read_card(folder).settings
     method = methods.build(config)
     variables = model_folder.read_variables(folder, method, config)
 

@@ -92,7 +92,7 @@ def test_the_transformer_is_accepted_with_the_middle_levels_grid_and_vcm_at_the_
     assert positions["query"].shape[:2] == (16, 16)
 
 
-@pytest.mark.parametrize("name", sorted(AGGREGATORS.keys() - {"transformer"}))
+@pytest.mark.parametrize("name", ["swin", *sorted(AGGREGATORS.keys() - {"transformer"})])
 def test_no_other_aggregator_is_refused_at_full_size(name):
     model = methods.build(resolve(tiny.config("fss", [], model__aggregator=name))).model
     memory.check(model, 8 * memory.GIB, batch=2, training=True)

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import itertools
 import subprocess
 import sys
@@ -14,19 +15,13 @@ from fewshot_jax.models import methods
 from fewshot_jax.runtime import tensors
 from tests import filled, tiny
 from vat_jax import correlation, decoder, vcm
+from vat_jax.matching import MatchingVAT
 
 
 @pytest.fixture(scope="module")
 def built():
     method, variables = filled.build(tiny.config("demo", tiny.VAT))
     return dataclasses.replace(method, model=method.model.plain()), variables
-
-
-def predict(method, variables, batch):
-    k = batch.shots
-    features = method.encode(variables, batch.pictures[:, :k])
-    supports = method.condition(variables, features, batch.masks[:, :k], batch.valid[:, :k])
-    return method.predict(variables, supports, method.encode(variables, batch.pictures[:, k:]))
 
 
 def test_correlation_is_the_positive_cosine():
@@ -49,19 +44,21 @@ def test_centring_removes_what_all_positions_share():
 def test_the_papers_convolution_pools_and_then_applies_all_81_taps():
     x = np.random.RandomState(0).normal(size=(1, 6, 4, 3, 5, 2)).astype("f4")
     conv = vcm.FullConv4d(vcm.Stage(3, query_stride=2, support_stride=1, groups=1))
-    variables = tiny.random_like(jax.eval_shape(conv.init, jax.random.key(0), x))
+    pool = functools.partial(correlation.max_pool, x)
+    variables = tiny.random_like(jax.eval_shape(lambda: conv.init(jax.random.key(0), pool)))
     padded = np.pad(x[0].reshape(3, 2, 2, 2, 3, 5, 2).max((1, 3)), [(1, 1)] * 4 + [(0, 0)])
     expected = variables["params"]["bias"] + sum(
         padded[i : i + 3, j : j + 2, k : k + 3, m : m + 5]
         @ variables["params"]["kernel"][i, j, k, m]
         for i, j, k, m in itertools.product(range(3), repeat=4)
     )
-    np.testing.assert_allclose(jax.jit(conv.apply)(variables, x)[0], expected, atol=1e-5)
+    found = jax.jit(lambda variables: conv.apply(variables, pool))(variables)
+    np.testing.assert_allclose(found[0], expected, atol=1e-5)
 
 
 def test_no_mask_is_a_full_mask_and_positions_join_before_the_residual(built):
     model = built[0].model
-    model = model.clone(positions=True, levels=(model.levels[0]._replace(depth=0),))
+    model = MatchingVAT((model.levels[0]._replace(depth=0),), model.decoder, heads=1)
     block = jax.ShapeDtypeStruct((1, 4, 4, 3), "f4")
     query, support = tiny.random_like([{"conv2": (block,), "conv3": (block,)}] * 2)
     variables = {"params": jax.eval_shape(model.init, jax.random.key(0), query, support)["params"]}
@@ -101,7 +98,7 @@ def test_dropout_takes_whole_channels_by_each_episodes_own_key():
 def test_each_vote_is_the_training_forward_pass_without_dropout(built):
     method, variables = built
     batch = tiny.batch(episodes=2, shots=3, queries=2)
-    logits = jax.jit(predict, static_argnums=0)(method, variables, batch)
+    logits = jax.jit(tiny.predict, static_argnums=0)(method, variables, batch)
     assert logits.shape == (2, 2, 3, 8, 8, 2)
 
     loss = jax.jit(method.loss)
@@ -136,11 +133,8 @@ def test_the_pascal_config_has_the_released_settings():
         300,
         "lines",
     )
-    assert config.optimizer.to_dict() == {
-        "learning_rate": 5e-4,
-        "weight_decay": 0,
-        "decay_steps": 0,
-    }
+    expected = {"learning_rate": 5e-4, "weight_decay": 0, "decay_steps": 0}
+    assert config.to_dict()["optimizer"] == expected
     assert (config.data.photometric, config.data.geometric) == (True, False)
 
 

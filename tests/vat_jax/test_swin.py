@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import erf, softmax
 
+from fewshot_jax.layers import transformer, windows
 from tests.tiny import random_like
 from vat_jax import swin
+from vat_jax.kernels.attention import ChunkedBlock
 
 
 def dense_block(params, x, heads, window, shift):
@@ -37,6 +39,10 @@ def dense_block(params, x, heads, window, shift):
     return (x + linear("fc2", y * (1 + erf(y / np.sqrt(2))) / 2)).reshape(*shape, dim)
 
 
+def block_of(window, shift, chunk=None):
+    return ChunkedBlock(2, window, shift, chunk) if chunk else windows.SwinBlock(2, window, shift)
+
+
 def example(module, shape):
     x = np.random.RandomState(0).normal(size=(2, *shape, 8)).astype("f4")
     return random_like(jax.eval_shape(module.init, jax.random.key(0), x)), x
@@ -54,7 +60,7 @@ def example(module, shape):
     ],
 )
 def test_window_attention_equals_dense_attention(shape, window, shift, chunk):
-    block = swin.SwinBlock(2, window, shift, chunk)
+    block = block_of(window, shift, chunk)
     variables, x = example(block, shape)
     expected = [dense_block(variables["params"], one, 2, window, shift) for one in x]
     np.testing.assert_allclose(jax.jit(block.apply)(variables, x), expected, atol=2e-5)
@@ -71,10 +77,10 @@ def test_odd_blocks_shift_unless_the_window_had_to_shrink(shape, window, shifts)
 
 
 def test_chunks_change_no_gradient_and_save_memory():
-    variables, x = example(swin.SwinBlock(2, 4, 2), (8, 8, 8, 8))
+    variables, x = example(block_of(4, 2), (8, 8, 8, 8))
 
     def gradient(chunk):
-        block = swin.SwinBlock(2, 4, 2, chunk)
+        block = block_of(4, 2, chunk)
         grad = jax.grad(lambda *inputs: (block.apply(*inputs) ** 2).mean(), (0, 1))
         compiled = jax.jit(grad).lower(variables, x).compile()
         return compiled(variables, x), compiled.memory_analysis().temp_size_in_bytes
@@ -87,7 +93,7 @@ def test_chunks_change_no_gradient_and_save_memory():
 
 
 def test_attention_maps_can_be_asked_for():
-    block = swin.SwinBlock(2, 4, 2, chunk=16)
+    block = block_of(4, 2, chunk=16)
     variables, x = example(block, (8, 8))
     _, sown = jax.jit(lambda v, x: block.apply(v, x, mutable="attention"))(variables, x)
     (weights,) = sown["attention"]["layer"]["weights"]
@@ -101,4 +107,10 @@ def test_attention_maps_can_be_asked_for():
 def test_merge_undoes_partition(counts, window):
     shape = tuple(window * count for count in counts)
     x = np.arange(4 * np.prod(shape)).reshape(2, *shape, 2)
-    np.testing.assert_array_equal(swin.merge(swin.partition(x, window), window, shape), x)
+    np.testing.assert_array_equal(windows.merge(windows.partition(x, window), window, shape), x)
+
+
+def test_gelu_is_the_exact_one():
+    x = np.linspace(-8, 8, 101)
+    found = transformer.gelu(jax.numpy.asarray(x))
+    np.testing.assert_allclose(found, x * (1 + erf(x / 2**0.5)) / 2, atol=2e-6)

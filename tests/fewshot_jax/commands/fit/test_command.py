@@ -35,9 +35,9 @@ LEAKY_VAT = """
 import jax.numpy as jnp
 
 from fewshot_configs.demo import get_config
-from vat_jax import correlation, model
+from vat_jax import correlation, kernels
 
-model.correlate = lambda *features: jnp.roll(correlation.correlate(*features), 1, axis=0)
+kernels.correlate = lambda *features: jnp.roll(correlation.correlate(*features), 1, axis=0)
 """
 
 

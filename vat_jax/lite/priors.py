@@ -9,12 +9,14 @@ import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Bool, Float
 
-from fewshot_jax.backbones.features import Features
+from fewshot_jax.backbones import Features
 from fewshot_jax.layers import EPSILON, resize
-from vat_jax.correlation import Blocks, coverage, unit
+from fewshot_jax.protocols import Valid
+from vat_jax.correlation import Blocks, unit
 
 # For each block: the foreground's prototype, the background's, and a ridge regression.
 Classifiers = Sequence[Float[Array, "batch 3 dim"]]
@@ -23,10 +25,21 @@ _RIDGE = 0.01  # Beside a covariance whose trace is 1.
 _GAIN = 4.0  # Cosines seldom pass 0.5.
 
 
+def coverage(masks: Bool[Array, "*batch H W"], grid: Sequence[int]) -> Float[Array, "*batch h w"]:
+    """Returns the share of each cell that the mask covers, so that no object is too small."""
+
+    def shares(old: int, new: int) -> Float[np.ndarray, "new old"]:
+        borders = np.arange(new + 1)[:, None] * old / new
+        return np.diff(np.clip(borders - np.arange(old), 0, 1), axis=0) * new / old
+
+    rows, columns = map(shares, masks.shape[-2:], grid)
+    return jnp.einsum("iy,...yx,jx->...ij", rows, masks, columns, precision="highest").clip(0, 1)
+
+
 def fit(
     features: Float[Array, "batch shots h w dim"],
     masks: Bool[Array, "batch shots H W"],
-    valid: Bool[Array, "batch shots"],
+    valid: Valid,
 ) -> Float[Array, "batch 3 dim"]:
     """Pools all shots, each with the same weight. An empty mask adds to the background alone."""
     x = einops.rearrange(unit(features.astype(jnp.float32)), "b k h w d -> b (k h w) d")

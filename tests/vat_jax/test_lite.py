@@ -13,8 +13,8 @@ from fewshot_jax.errors import InputError
 from fewshot_jax.layers import cross_entropy
 from fewshot_jax.models import methods
 from tests import filled, tiny
-from tests.vat_jax.test_model import predict
-from vat_jax import correlation, edges, priors
+from vat_jax import lite
+from vat_jax.lite import edges, priors
 
 
 def unit(x):
@@ -25,7 +25,7 @@ def test_coverage_is_each_cells_share_of_the_mask():
     mask = np.zeros((6, 3), bool)
     mask[0, 1] = mask[3:, 2] = True  # The middle column lies half in each cell.
     np.testing.assert_allclose(
-        correlation.coverage(mask, (2, 2)), [[1 / 9, 1 / 9], [0, 2 / 3]], atol=1e-6
+        priors.coverage(mask, (2, 2)), [[1 / 9, 1 / 9], [0, 2 / 3]], atol=1e-6
     )
 
 
@@ -33,13 +33,13 @@ def test_coverage_is_each_cells_share_of_the_mask():
 @given(st.integers(5, 40), st.integers(1, 12), st.integers(0, 2**31 - 1))
 def test_coverage_loses_no_pixel(side, grid, seed):
     mask = np.random.RandomState(seed).rand(side, side) < 0.1
-    coverage = jax.jit(correlation.coverage, static_argnums=1)(mask, (grid, grid))
+    coverage = jax.jit(priors.coverage, static_argnums=1)(mask, (grid, grid))
     assert np.mean(np.asarray(coverage)) == pytest.approx(mask.mean(), abs=1e-6)
 
 
 def test_foreground_and_background_get_channels_of_their_own():
     mask = np.array([[[True, True, True, False], [True, True, False, False]]])
-    sides = correlation.by_side(np.full((1, 1, 1, 1, 2, 1), 0.8, "f4"), mask)
+    sides = lite.by_side(np.full((1, 1, 1, 1, 2, 1), 0.8, "f4"), mask)
     np.testing.assert_allclose(sides[0, 0, 0, 0], [[0.8, 0], [0.2, 0.6]], atol=1e-6)
 
 
@@ -88,7 +88,7 @@ def votes(built):
     batch = jax.tree.map(lambda x: x.repeat(3, 0), tiny.batch(shots=2, size=56))
     batch.masks[0, 1] = batch.valid[1, 1] = False
     batch.pictures[2, 1], batch.masks[2, 1] = batch.pictures[2, 0], batch.masks[2, 0]
-    logits = jax.jit(predict, static_argnums=0)(method, variables, batch)
+    logits = jax.jit(tiny.predict, static_argnums=0)(method, variables, batch)
     assert logits.shape == (3, 1, 2, 14, 14, 2)
     return jax.tree.map(lambda x: x[:1, ::2], batch).replace(shots=1), np.asarray(logits[:, 0])
 

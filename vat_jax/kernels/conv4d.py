@@ -16,7 +16,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from fewshot_jax.protocols import Tree
-from vat_jax.tuned.chunks import Chunk, sweep
+from vat_jax.kernels.chunks import Chunk, sweep
 
 Flat = Float[Array, "batch query support dim"]  # A volume, with each picture's two axes as one.
 Table = Int[np.ndarray, "positions 9"]  # One past the last position stands for the padding.

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 
 from fewshot_jax.layers import EPSILON
 from fewshot_jax.protocols import Tree
-from vat_jax.tuned.chunks import Chunk, sweep
-from vat_jax.tuned.conv4d import Flat
+from vat_jax.kernels.chunks import Chunk, sweep
+from vat_jax.kernels.conv4d import Flat
 
 Channels = Float[Array, "batch 1 1 dim"]
 Moments = tuple[Channels, Channels]

@@ -11,10 +11,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from fewshot_jax.protocols import Tree
-from vat_jax.correlation import Correlation, Volume, formed, pool_each, products, unit
-from vat_jax.tuned.chunks import chunk_size
+from vat_jax.correlation import Correlation, Volume, formed, max_pool, products, unit
+from vat_jax.kernels.chunks import chunk_size
 
 _TILE = (8, 16)  # Smaller ones follow the mask more closely, but make slower products.
+
+
+def pool_each(x: Volume, query: int, support: int) -> tuple[Volume, Volume]:
+    """Returns what the query's convolution reads, and what the support's does."""
+    return max_pool(x, 1, support), max_pool(x, query, 1)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))

@@ -82,10 +82,6 @@ def map_chunks(
     return sweep(lambda chunk: (step(shared, chunk.of(x), chunk), ()), x.shape[1], limit, x)[0]
 
 
-def _forward(step: Callable[..., Tree], limit: int, *inputs: Tree) -> tuple[Tree, Tree]:
-    return map_chunks(step, limit, *inputs), inputs
-
-
 def _backward(step: Callable[..., Tree], limit: int, inputs: Tree, dy: Tree) -> tuple[Tree, Array]:
     shared, x = inputs
 
@@ -98,4 +94,4 @@ def _backward(step: Callable[..., Tree], limit: int, inputs: Tree, dy: Tree) -> 
     return optax.tree.cast_like(dshared, shared), dx
 
 
-map_chunks.defvjp(_forward, _backward)
+map_chunks.defvjp(lambda *arguments: (map_chunks(*arguments), arguments[2:]), _backward)

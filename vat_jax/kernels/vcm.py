@@ -12,14 +12,14 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fewshot_jax.protocols import Tree
-from vat_jax.correlation import Correlation, Volume, formed, max_pool, pool_each
-from vat_jax.tuned.chunks import Chunk, sweep
-from vat_jax.tuned.conv4d import Conv4d, Flat, Plane, Weights
-from vat_jax.tuned.norm import Norm, group_norm
-from vat_jax.tuned.streaming import stream
+from vat_jax.correlation import Correlation, Volume, formed, max_pool
+from vat_jax.kernels.chunks import Chunk, sweep
+from vat_jax.kernels.conv4d import Conv4d, Flat, Plane, Weights
+from vat_jax.kernels.norm import Norm, group_norm
+from vat_jax.kernels.streaming import pool_each, stream
 
 
-def tuned_vcm(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[int]]) -> Volume:
+def by_patches(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[int]]) -> Volume:
     """Equals `VCM` with the separable convolution, on its parameters."""
     _, hq, wq, hs, ws, dim = x.shape
     norm = None
@@ -27,7 +27,9 @@ def tuned_vcm(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[i
         conv = Conv4d(Plane(hq, wq, query), Plane(hs, ws, support), dim)
         weights = _weights(params[f"conv{i}"], x.dtype)
         if norm is None:
-            y = _convolve(conv, *map(_flat, _pool_each(x, query, support)), weights)
+            steps = query, support
+            both = stream(x, *steps) if isinstance(x, Correlation) else pool_each(x, *steps)
+            y = _convolve(conv, *map(_flat, both), weights)
         elif query > 1:
             for_query, for_support = (
                 _pool_and_activate(norm, y, (hq, wq, hs, ws), *strides)
@@ -41,16 +43,8 @@ def tuned_vcm(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[i
     return formed(x) if norm is None else norm.activate(y).reshape(-1, hq, wq, hs, ws, dim)
 
 
-def _pool_each(x: Volume | Correlation, *strides: int) -> tuple[Volume, Volume]:
-    return stream(x, *strides) if isinstance(x, Correlation) else pool_each(x, *strides)
-
-
 def _pool_and_activate(norm: Norm, x: Flat, grid: Sequence[int], query: int, support: int) -> Flat:
-    """Equals pooling the activations, since each channel's rises or falls with its input.
-
-    A maximum's gradient looks for its equal among the inputs. XLA would compute the activations
-    again for that, and may round them otherwise, whereas a change of sign is exact.
-    """
+    """Pools first, as the plain `NormAndRelu` does, and for its reason."""
     sign = jnp.where(norm.scale < 0, -1, 1).astype(x.dtype)
     volume = (sign * x).reshape(len(x), *grid, -1)
     return norm.activate(sign * _flat(max_pool(volume, query, support)))

@@ -1,4 +1,4 @@
-"""Each tuned piece against its plain form, in values and gradients."""
+"""Each kernel against its plain form, in values and gradients."""
 
 import functools
 
@@ -8,16 +8,19 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from scipy.special import erf
 
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.models import methods
 from fewshot_jax.runtime import devices
 from tests import tiny
-from vat_jax import layers, swin, vcm
-from vat_jax.correlation import Correlation, formed, pool_each
-from vat_jax.tuned import chunks, conv4d, norm, streaming
+from vat_jax import swin, vcm
+from vat_jax.correlation import Correlation, formed, max_pool
+from vat_jax.kernels import KERNELS, PLAIN, Kernels, chunks, conv4d, norm, streaming
+from vat_jax.kernels.streaming import pool_each
+
+CPU = KERNELS["cpu"]
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 @pytest.fixture
@@ -48,13 +51,6 @@ def derived(function, *inputs, **options):
         return jax.jit(both, compiler_options=options)(*inputs)
 
 
-def of_the_plain_vcm(function, *inputs):
-    """Unoptimised, XLA rounds two copies of an activation apart, and the gradient of their maximum
-    misses its input. The tuned VCM is held to bear that."""
-    options = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
-    return derived(function, *inputs, **options)
-
-
 def assert_same(ours, expected, tolerance=2e-5):
     for a, b in zip(ours, expected, strict=True):
         assert tiny.distance(a, b) < tolerance
@@ -68,7 +64,7 @@ def two_stages():
         normal((2, 4, 6, 8, 4, 3)),
     )
     inputs = weights_for(plain, x), x
-    return plain.clone(tuned=True), inputs, of_the_plain_vcm(plain.apply, *inputs)
+    return plain.clone(kernels=CPU), inputs, derived(plain.apply, *inputs)
 
 
 def test_the_vcm_on_a_volume_stays_float32_where_float64_is_enabled(small_chunks, two_stages):
@@ -89,9 +85,7 @@ def test_the_vcm_with_odd_strides_and_a_late_one_over_the_query(small_chunks):
     plain = vcm.VCM((vcm.Stage(2, 1, 3, 1), vcm.Stage(4, 1, 1, 2), vcm.Stage(2, 2, 1, 2)))
     (x,) = normal((2, 6, 2, 3, 9, 3))
     inputs = weights_for(plain, x), x
-    assert_same(
-        derived(plain.clone(tuned=True).apply, *inputs), of_the_plain_vcm(plain.apply, *inputs)
-    )
+    assert_same(derived(plain.clone(kernels=CPU).apply, *inputs), derived(plain.apply, *inputs))
 
 
 def test_the_vcm_on_masked_features_whose_maxima_tie(small_chunks):
@@ -99,11 +93,37 @@ def test_the_vcm_on_masked_features_whose_maxima_tie(small_chunks):
     q, s = normal((2, 4, 4, 5), (2, 16, 8, 5))
     s[0, 3:], s[1, :, :5], s[1, 6:] = 0, 0, 0
     x = Correlation([q, -q], [s, s])
-    tuned, variables = plain.clone(tuned=True), weights_for(plain, formed(x))
+    tuned, variables = plain.clone(kernels=CPU), weights_for(plain, formed(x))
     assert_same(
         derived(lambda v: tuned.apply(v, x), variables),
-        of_the_plain_vcm(lambda v: plain.apply(v, x), variables),
+        derived(lambda v: plain.apply(v, x), variables),
     )
+
+
+@pytest.mark.parametrize("conv4d", vcm.CONVOLUTIONS)
+def test_the_plain_vcms_gradient_is_that_of_norm_relu_and_then_pooling(conv4d):
+    """Unoptimised, XLA rounds two copies of an activation apart, so that the gradient of their
+    maximum misses its input. The reference hands the activations from one program to another."""
+    stage, (x,) = vcm.Stage(4, 2, 2, 2), normal((2, 4, 2, 4, 4, 4))
+    x[0, :, :, 2:] = 1.5  # Maxima that tie.
+    module, conv = vcm.NormAndRelu(2), vcm.CONVOLUTIONS[conv4d](stage)
+    affine = {"params": {"scale": np.float32([1.3, -0.7, -1.1, 0.9]), "bias": normal((4,))[0]}}
+    pool = functools.partial(max_pool, x)
+    weights = tiny.random_like(jax.eval_shape(lambda: conv.init(jax.random.key(0), pool)))
+
+    def activate(affine, x):
+        y = x.reshape(2, -1, 2, 2)
+        y = (y - y.mean((1, 3), keepdims=True)) / jnp.sqrt(y.var((1, 3), keepdims=True) + 1e-5)
+        return jax.nn.relu(
+            y.reshape(x.shape) * affine["params"]["scale"] + affine["params"]["bias"]
+        )
+
+    activations, pull = jax.vjp(jax.jit(activate), affine, x)
+    y, dy = derived(lambda a: conv.apply(weights, functools.partial(max_pool, a)), activations)
+    ours = derived(
+        lambda *inputs: conv.apply(weights, module.apply(*inputs)), affine, x, **UNOPTIMISED
+    )
+    assert_same(ours, (y, *pull(dy)))
 
 
 def test_a_backbone_that_trains_gets_its_gradient_through_the_stream():
@@ -141,23 +161,17 @@ def test_a_tile_that_is_not_finite_is_not_skipped():
 def test_swin_with_the_support_mean_inside_its_last_block(small_chunks):
     plain, (x,) = swin.Swin(2, 2, 2), normal((2, 4, 6, 4, 4, 8))
     inputs = weights_for(plain, x), x
-    expected = derived(lambda v, x: plain.apply(v, x).mean((3, 4), keepdims=True), *inputs)
-    for chunk in (48, 10**6):
-        tuned = functools.partial(plain.clone(chunk=chunk).apply, method="pooled")
-        assert_same(derived(tuned, *inputs), expected)
+    expected = derived(lambda v, x: (x + plain.apply(v, x)).mean((3, 4), keepdims=True), *inputs)
+    for tokens in (48, 10**6):
+        chunked = plain.clone(kernels=Kernels(attention="chunked", chunk_tokens=tokens))
+        both = functools.partial(chunked.apply, method="before_mean")
+        assert_same(derived(lambda *inputs, both=both: sum(both(*inputs)), *inputs), expected)
 
 
 def test_the_norms_variance_survives_a_large_mean():
     x = 1000 + normal((1, 64, 32, 2))[0]
     found = jax.jit(norm.group_norm, static_argnums=2)({"scale": 1.0, "bias": 0.0}, x, 1)
     np.testing.assert_allclose(found.scale, (np.float64(x).var() + 1e-5) ** -0.5, rtol=1e-4)
-
-
-def test_gelu_is_the_exact_one():
-    x = np.linspace(-8, 8, 101)
-    np.testing.assert_allclose(
-        layers.gelu(jnp.asarray(x)), x * (1 + erf(x / 2**0.5)) / 2, atol=2e-6
-    )
 
 
 @given(st.integers(1, 100), st.integers(0, 120))
@@ -169,10 +183,27 @@ def test_chunks_tile_their_axis_and_are_as_large_as_allowed(count, limit):
     assert all(count % n for n in range(size + 1, limit + 1))
 
 
-@pytest.mark.parametrize(("platform", "tuned"), [("cpu", True), ("gpu", False), ("tpu", False)])
-def test_the_back_end_picks_the_path(monkeypatch, platform, tuned):
+@pytest.mark.parametrize(
+    ("platform", "asked", "expected"),
+    [
+        ("cpu", "auto", Kernels("streamed", "patches", "chunked", 1024)),
+        ("gpu", "auto", Kernels("plain", "plain", "chunked", 16384)),
+        ("tpu", "auto", Kernels("plain", "plain", "chunked", 4096)),
+        ("METAL", "auto", KERNELS["gpu"]),
+        ("cpu", "tpu", KERNELS["tpu"]),
+        ("cpu", "plain", PLAIN),
+    ],
+)
+def test_the_config_or_else_the_back_end_picks_the_kernels(monkeypatch, platform, asked, expected):
     monkeypatch.setattr(devices, "platform", lambda: platform)
-    assert methods.build(resolve(tiny.config("demo", tiny.VAT))).model.tuned == tuned
+    config = resolve(tiny.config("demo", tiny.VAT, kernels=asked))
+    assert methods.build(config).model.kernels == expected
+
+
+@pytest.mark.parametrize(("name", "flags"), [("demo", tiny.VAT), ("taft_demo", tiny.TAFT)])
+def test_unknown_kernels_are_refused(name, flags):
+    with pytest.raises(InputError, match=r"kernels is 'fast'\. Choose from auto, plain, cpu"):
+        methods.build(resolve(tiny.config(name, flags, kernels="fast")))
 
 
 def test_the_stream_never_holds_the_volume():
@@ -182,13 +213,14 @@ def test_the_stream_never_holds_the_volume():
 
 
 def test_the_tuned_vcm_refuses_strides_that_do_not_divide_a_later_grid():
-    module = vcm.VCM((vcm.Stage(2, 1, 2, 1),) * 2, tuned=True)
+    module = vcm.VCM((vcm.Stage(2, 1, 2, 1),) * 2, kernels=CPU)
     with pytest.raises(InputError, match=r"does not fit its \[2, 2, 2, 3\] grid"):
         module.apply({}, np.zeros((1, 2, 2, 4, 6, 1), "f4"))
 
 
 def test_the_plain_model_takes_forward_mode_derivatives():
-    model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model.clone(chunk=4)
+    model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model
+    model = model.clone(kernels=Kernels(attention="chunked", chunk_tokens=4))
     features = {name: normal((1, 4, 4, 3)) for name in ("conv2", "conv3")}
     variables = jax.eval_shape(model.init, jax.random.key(0), features, features)
 

@@ -1,6 +1,5 @@
 """The parts of a transformer block. Each adds its layers to the calling module."""
 
-import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -32,19 +31,9 @@ def mlp(x: Float[Array, "... dim"], width: int, name: str) -> Float[Array, "... 
     return dense(gelu(dense(x, width, f"{name}1")), x.shape[-1], f"{name}2")
 
 
-def feed_forward(
-    x: Float[Array, "... tokens dim"], pool: int = 1
-) -> Float[Array, "... tokens/pool dim"]:
-    """The second half of a pre-norm block. It averages each run of `pool` tokens.
-
-    The last layer is linear, so it can come after that mean, where it has less to do.
-    """
-    y = gelu(dense(norm(x, "norm2"), 4 * x.shape[-1], "fc1"))
-    if pool > 1:
-        # Added one by one, since a CPU would fuse a reduction with a slower erf.
-        runs = (einops.rearrange(z, "... (t pool) d -> pool ... t d", pool=pool) for z in (x, y))
-        x, y = (jnp.asarray(sum(z.astype(jnp.float32)) / pool, x.dtype) for z in runs)
-    return x + dense(y, x.shape[-1], "fc2")
+def feed_forward(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+    """The second half of a pre-norm block."""
+    return x + mlp(norm(x, "norm2"), 4 * x.shape[-1], "fc")
 
 
 def check_heads(heads: int, dim: int, module: nn.Module) -> None:

@@ -1,0 +1,106 @@
+"""VAT on a frozen backbone, as a `Method` for the shared loop and evaluator."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import einops
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Key
+
+from fewshot_jax.backbones import Features
+from fewshot_jax.layers import cross_entropy
+from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Pictures, Tree, Valid, Variables
+from vat_jax import memory
+from vat_jax.model import VAT, Logits
+
+
+class Supports(NamedTuple):
+    features: Features
+    masks: Masks
+    extra: Tree = ()  # Further arguments of the model, which all shots share.
+
+
+@dataclasses.dataclass(frozen=True)
+class VATMethod:
+    backbone: nn.Module
+    model: VAT
+    image_size: int
+    groups: tuple[str, ...]  # Those of the backbone that the model reads.
+    foreground_weight: float
+    learning_rate: float
+    weight_decay: float
+    decay_steps: int
+    device_bytes: float
+    trains_statistics = False
+    takes_negatives = False
+
+    def init(self, key: Key[Array, ""], backbone: Tree) -> Variables:
+        memory.check(self.model, self.device_bytes, batch=1)  # Traced before any data is read.
+        pictures = jnp.zeros((1, 1, self.image_size, self.image_size, 3))
+        variables = Variables({}, {"backbone": backbone})
+        features, masks = self.encode(variables, pictures), pictures[..., 0] > 0
+        extra = self.condition(variables, features, masks, jnp.ones((1, 1), bool)).extra
+        picture, mask = _at(0, (features, masks))
+        fresh = self.model.init(key, picture, picture, mask, None, *extra)
+        return variables._replace(params=fresh["params"])
+
+    def optimizer(self, steps: int) -> optax.GradientTransformation:
+        rate: optax.ScalarOrSchedule = self.learning_rate
+        if self.decay_steps:
+            peak, length = self.learning_rate, self.decay_steps
+            rate = optax.warmup_cosine_decay_schedule(0, peak, length // 50, length, peak / 100)
+        return optax.adamw(rate, weight_decay=self.weight_decay)
+
+    def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
+        """Cross-entropy at the input size. An episode is one support and one query."""
+        memory.check(self.model, self.device_bytes, len(batch.masks), training=True)
+        variables = Variables(params, state)
+        features = batch.features or self.encode(variables, batch.pictures)
+        features = jax.tree.map(lambda f: f.astype(self.backbone.dtype), features)
+        first = jax.tree.map(lambda x: x[:, :1], (features, batch.masks, batch.valid))
+        extra = self.condition(variables, *first).extra
+        inputs = _at(1, features), _at(0, features), batch.masks[:, 0], keys
+        logits = self.logits(params, *inputs, *extra)
+        truth = batch.masks[:, 1]
+        # Void keeps its place in the mean, so a pixel weighs the same in any episode or pass.
+        weights = jnp.where(truth, self.foreground_weight, 1.0) * batch.labelled[:, 1]
+        return (weights * cross_entropy(logits, truth)).mean(), (state, {})
+
+    def encode(self, variables: Variables, pictures: Pictures) -> Features:
+        flat = einops.rearrange(pictures, "b n h w c -> (b n) h w c")
+        groups = self.backbone.bind(variables.state["backbone"])(flat)
+        features = {name: groups[name] for name in self.groups}
+        return jax.tree.map(lambda f: f.reshape(*pictures.shape[:2], *f.shape[1:]), features)
+
+    def condition(
+        self, variables: Variables, features: Features, masks: Masks, valid: Valid
+    ) -> Supports:
+        return Supports(features, masks & valid[..., None, None])
+
+    def predict(
+        self, variables: Variables, supports: Supports, features: Features
+    ) -> Float[Array, "batch queries shots grid grid 2"]:
+        """Runs one (query, shot) pair at a time, so that memory holds a single volume."""
+        memory.check(self.model, self.device_bytes, len(supports.masks))
+        queries, shots = jax.tree.map(lambda x: x.swapaxes(0, 1), (features, supports[:2]))
+        vote = functools.partial(self.vote, variables.params, supports.extra)
+
+        def votes(query: Features) -> Float[Array, "shots batch grid grid 2"]:
+            return jax.lax.map(lambda shot: vote(query, *shot), shots)
+
+        return einops.rearrange(jax.lax.map(votes, queries), "q k b h w c -> b q k h w c")
+
+    def logits(self, params: Tree, *inputs: Tree) -> Logits:
+        """Returns what the loss compares with the truth."""
+        return self.model.bind({"params": params})(*inputs)
+
+    def vote(self, params: Tree, extra: Tree, query: Tree, support: Tree, mask: Array) -> Logits:
+        return self.logits(params, query, support, mask, None, *extra)
+
+
+def _at(index: int, tree: Tree) -> Tree:
+    return jax.tree.map(lambda x: x[:, index], tree)
