@@ -22,18 +22,6 @@ SUFFIXES = (
 )
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels. Scale it down, or cut it into tiles."
 
-# For each EXIF orientation: whether to transpose, then the steps along rows and columns.
-_TURNS = {
-    1: (False, 1, 1),
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
-
 
 class Undecodable(InputError):
     """A file that is damaged, or is no picture. Data sets skip it."""
@@ -60,7 +48,7 @@ def read_pixels(source: Source, name: str) -> Shaped[np.ndarray, "h w channels"]
 def picture_shape(path: Path | bytes, name: str = "") -> tuple[int, int]:
     """Returns the upright height and width without decoding the pixels."""
     with opened(path, name or describe(path, "picture")) as image:
-        sideways = _TURNS[pending_turn(image)][0]
+        sideways = pending_turn(image) > 4
         return (image.width, image.height) if sideways else (image.height, image.width)
 
 
@@ -120,7 +108,7 @@ def _orientation(image: Image.Image) -> int:
         value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     except (SyntaxError, struct.error):
         return 1  # Viewers ignore damaged EXIF too.
-    return int(value) if value in _TURNS else 1
+    return int(value) if value in range(1, 9) else 1
 
 
 def pending_turn(image: Image.Image) -> int:
@@ -128,8 +116,10 @@ def pending_turn(image: Image.Image) -> int:
 
 
 def upright(pixels: Shaped[np.ndarray, "..."], orientation: int) -> Shaped[np.ndarray, "..."]:
-    sideways, rows, columns = _TURNS[orientation]
-    return (pixels.swapaxes(0, 1) if sideways else pixels)[::rows, ::columns]
+    """EXIF's orientations from 5 to 8 lie sideways, and then each has its own pair of flips."""
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return (pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::rows, ::columns]
 
 
 def shown(image: Image.Image) -> Shaped[np.ndarray, "h w *channels"]:

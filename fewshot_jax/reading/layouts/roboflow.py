@@ -33,7 +33,8 @@ def scan(tree: Tree, kind: str) -> Found:
 
 def read_classes(path: Path) -> dict[int, str]:
     names: dict[int, str] = {}
-    for line in tables.read(path, lambda cells: any(map(str.isdecimal, cells))):
+    lines = tables.read(path, lambda cells: _is_header(cells) or any(map(str.isdecimal, cells)))
+    for line in (line for line in lines if not _is_header(line.cells)):
         id_, *name = filter(None, line.cells)
         require(
             id_.isdecimal() and len(name) == 1 and names.setdefault(int(id_), *name) == name[0],
@@ -47,6 +48,10 @@ def read_classes(path: Path) -> dict[int, str]:
         "or number the classes from 1.",
     )
     return names
+
+
+def _is_header(cells: list[str]) -> bool:
+    return "pixelvalue" in map(tables.heading, cells)
 
 
 def _draw(path: Path, names: dict[int, str], table: Path, frame: Frame) -> Drawn:

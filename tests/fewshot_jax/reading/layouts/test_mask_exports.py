@@ -131,6 +131,7 @@ def test_roboflow(tmp_path, table):
     [
         (CLASSES, r"_mask\.png holds 3, which .*_classes\.csv does not name"),
         (CLASSES + "2, roof", r"Line 5 of .*_classes\.csv"),
+        (CLASSES.replace("0, b", "O, b"), r"Line 2 of .*_classes\.csv"),
         ("0, sky\n3, roof", "calls pixel value 0 sky"),
         ("filename, cat, dog\na.jpg, 0, 1", "Semantic Segmentation Masks"),
     ],
