@@ -53,7 +53,7 @@ def read(number: int, pair: Sequence[Any], size: int, kind: str, drawn_on: str) 
     shape = len(picture), picture.shape[1]
     try:
         if _is_labelme(mask):
-            labels = labelme.read_for(mask, stored, shape, orientation, drawn_on)
+            labels = labelme.read(mask, stored, shape, orientation, drawn_on)
         else:
             labels = read_mask(mask, shape, kind, orientation=orientation, drawn_on=drawn_on)
     except InputError as error:
@@ -79,7 +79,7 @@ def _is_labelme(source: Source) -> TypeGuard[Path]:
 
 def _embedded(image: Path, mask: Source) -> bytes:
     require(_is_labelme(mask), f"{image} is a labelme file, not a picture. {_SWAPPED}")
-    if data := labelme.read(image).picture_data:
+    if data := labelme.picture_inside(image):
         return data
     raise InputError(f"{image} has no picture inside. Give the picture's own file.")
 

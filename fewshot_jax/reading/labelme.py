@@ -4,9 +4,8 @@ import base64
 import math
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import UInt8
@@ -15,8 +14,7 @@ from PIL import Image, ImageDraw
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import pictures
 from fewshot_jax.reading.fitting import fit
-from fewshot_jax.reading.masks import Key, Labels, check_classes, check_outline
-from fewshot_jax.reading.paints import Codes
+from fewshot_jax.reading.masks import Key, Labels, Mask, check_classes, check_outline
 from fewshot_jax.runtime import documents, files
 from fewshot_jax.runtime.text import folded, nfc
 
@@ -29,20 +27,17 @@ _FAR = 1_000_000  # Pillow's drawing time grows with a shape's size, even outsid
 _MAX_POINTS = 20_000  # Its time can grow with their square too.
 
 
-class Annotation(NamedTuple):
-    labels: Labels
-    shape: tuple[int, int]
-    picture_path: str  # As written, so perhaps with Windows separators. It is not opened here.
-    picture_data: bytes | None
-    version: tuple[int, ...]
-
-
-def read(path: Path) -> Annotation:
+def read(
+    path: Path,
+    picture: pictures.Source,
+    shape: tuple[int, int],
+    orientation: int = 1,
+    drawn_on: str = "auto",
+) -> Labels:
+    """Returns the labels at the upright `shape` of a picture, which must be the file's own."""
     document = _document(path)
-    data = _decode(document["imageData"], path) if document.get("imageData") else None
-    shape = _picture_shape(document, data, path)
     codes = {_BACKGROUND: 0, _VOID: 1}
-    canvas = Image.new("I", shape[::-1])
+    canvas = Image.new("I", _picture_shape(document, path)[::-1])
     for number, item in enumerate(document["shapes"], 1):
         try:
             _draw(canvas, item, codes.setdefault(_label(item), len(codes)))
@@ -50,47 +45,31 @@ def read(path: Path) -> Annotation:
             raise InputError(
                 f"Shape {number} of {path} cannot be drawn: {error}. Redraw it in labelme."
             ) from None
-    labels = _labels(np.asarray(canvas), [*codes][2:], path)
-    version = tuple(map(int, re.findall(r"\d{1,9}", str(document.get("version")))))
-    return Annotation(labels, shape, str(document.get("imagePath") or ""), data, version)
+    names = [*codes][2:]
+    check_classes(len(names), shape, str(path))
+    drawn_on = _drawn_on(document, path, picture, orientation) or drawn_on
+    drawn = fit(np.asarray(canvas), shape, str(path), orientation, drawn_on)
+    masks: dict[Key, Mask] = {name: m for name in names if (m := drawn == codes[name]).any()}
+    return Labels(masks, drawn == codes[_VOID], "names")
 
 
-def read_for(
-    path: Path,
-    picture: pictures.Source,
-    shape: tuple[int, int],
-    orientation: int,
-    drawn_on: str = "auto",
-) -> Labels:
-    """Returns the labels at the upright `shape` of a picture, which must be the file's own."""
-    annotation = read(path)
-    drawn_on = _drawn_on(annotation, path, picture, orientation) or drawn_on
-    codes = annotation.labels.void.astype(np.int32)
-    for code, mask in enumerate(annotation.labels.masks.values(), 2):
-        codes[mask] = code
-    codes = fit(codes, shape, str(path), orientation, drawn_on)
-    return _labels(codes, [*annotation.labels.masks], path)
-
-
-def _labels(codes: Codes, names: Sequence[Key], path: Path) -> Labels:
-    """Code 0 is background, 1 is void, and the names follow."""
-    check_classes(len(names), codes.shape, str(path))
-    masks = {name: mask for code, name in enumerate(names, 2) if (mask := codes == code).any()}
-    return Labels(masks, codes == 1, "names")
+def picture_inside(path: Path) -> bytes | None:
+    return _document(path)["imageData"]
 
 
 def _drawn_on(
-    annotation: Annotation, path: Path, picture: pictures.Source, orientation: int
+    document: dict[str, Any], path: Path, picture: pictures.Source, orientation: int
 ) -> str | None:
     """Refuses another picture's file. Says which way up labelme showed this one, if it can."""
-    name, meant = pictures.describe(picture, "picture"), PureWindowsPath(annotation.picture_path)
+    name = pictures.describe(picture, "picture")
+    meant = PureWindowsPath(str(document.get("imagePath") or ""))  # Which takes either slash.
     # People rename a picture and its JSON together, which leaves imagePath behind.
     renamed = _stem(name) not in (_stem(meant), _stem(path))
     renamed &= bool(meant.name and (isinstance(picture, Path) or getattr(picture, "filename", "")))
     least = _SAME if renamed else _ALIKE
-    if annotation.picture_data:
+    if document["imageData"]:
         # labelme shows the picture inside as it is stored, whatever EXIF it has kept.
-        with pictures.opened(annotation.picture_data, f"The picture inside {path}") as image:
+        with pictures.opened(document["imageData"], f"The picture inside {path}") as image:
             shown = _small(pictures.shown(image))
         given = _small(picture)
         ways = {"upright": shown, "stored": pictures.upright(shown, orientation)}
@@ -108,7 +87,8 @@ def _drawn_on(
         f"{path} was drawn on {meant.name!r}, which is another picture than {name}. Pair it with "
         "its own, or correct its imagePath.",
     )
-    return "upright" if annotation.version >= _APPLIES_EXIF else None
+    version = tuple(map(int, re.findall(r"\d{1,9}", str(document.get("version")))))
+    return "upright" if version >= _APPLIES_EXIF else None
 
 
 def _stem(path: object) -> str:
@@ -134,6 +114,7 @@ def _likeness(a: UInt8[np.ndarray, "32 32"], b: UInt8[np.ndarray, "32 32"]) -> f
 
 
 def _document(path: Path) -> dict[str, Any]:
+    """Has imageData as bytes, or None."""
     try:
         document = documents.parse_json(files.read_text(path), path, "Save it again from labelme.")
     except OSError as error:
@@ -144,21 +125,18 @@ def _document(path: Path) -> dict[str, Any]:
         isinstance(document, dict) and isinstance(document.get("shapes"), list),
         f'{path} is not a labelme file: it has no list of "shapes". Check the path.',
     )
-    return document
-
-
-def _decode(text: str, path: Path) -> bytes:
     try:
-        return base64.b64decode(text)
+        data = document.get("imageData")
+        return document | {"imageData": base64.b64decode(data) if data else None}
     except (ValueError, TypeError):
         raise pictures.Undecodable(
             f"The picture inside {path} does not decode. Save the file again from labelme."
         ) from None
 
 
-def _picture_shape(document: dict[str, Any], data: bytes | None, path: Path) -> tuple[int, int]:
+def _picture_shape(document: dict[str, Any], path: Path) -> tuple[int, int]:
     height, width = document.get("imageHeight"), document.get("imageWidth")
-    if data and not (height and width):  # Early versions state no size.
+    if (data := document["imageData"]) and not (height and width):  # Early versions state no size.
         return pictures.picture_shape(data, f"The picture inside {path}")
     if (
         not (isinstance(height, int | float) and isinstance(width, int | float))

@@ -46,12 +46,12 @@ def _picture(tree: Tree, name: Name) -> Name | None:
 
 
 def _embedded(path: Path) -> bytes:
-    if data := labelme.read(path).picture_data:
+    if data := labelme.picture_inside(path):
         return data
     raise Skip(NO_PICTURE)
 
 
 def _draw(path: Path, picture: Path | None, frame: Frame) -> Drawn:
     source = picture or _embedded(path)
-    labels = labelme.read_for(path, source, frame.shape, frame.orientation, frame.drawn_on)
+    labels = labelme.read(path, source, frame.shape, frame.orientation, frame.drawn_on)
     return Drawn(labels.masks, labels.void)

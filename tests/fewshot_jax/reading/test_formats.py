@@ -65,7 +65,11 @@ def test_photos_are_no_masks(samples, name):
 
 def test_labelme(samples):
     folder = samples / "formats/labelme"
-    primitives = labelme.read(folder / "primitives.json").labels
+
+    def read(stem, picture):
+        return labelme.read(folder / f"{stem}.json", picture, picture_shape(picture))
+
+    primitives = read("primitives", folder / "primitives.jpg")
     assert set(primitives.masks) == {
         "rectangle",
         "circle",
@@ -75,12 +79,11 @@ def test_labelme(samples):
         "line_strip",
         "point",
     }
-    people = labelme.read(folder / "2011_000003.json")
-    assert set(people.labels.masks) == {"person", "bottle"}
-    assert people.labels.void.any()
-    assert people.shape == picture_shape(folder / people.picture_path)
-    shelf = labelme.read(folder / "apc2016_obj3.json")
-    assert read_picture(shelf.picture_data).shape[:2] == shelf.labels.masks["shelf"].shape
+    people = read("2011_000003", folder / "2011_000003.jpg")
+    assert set(people.masks) == {"person", "bottle"}
+    assert people.void.any()
+    inside = labelme.picture_inside(folder / "apc2016_obj3.json")
+    assert read_picture(inside).shape[:2] == read("apc2016_obj3", inside).masks["shelf"].shape
 
 
 def difference(a, b):

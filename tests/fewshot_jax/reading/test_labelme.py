@@ -12,6 +12,7 @@ from fewshot_jax.reading.pictures import Undecodable
 from tests import limits
 from tests.fewshot_jax.data.folders import save
 
+BLANK = np.zeros((40, 60, 3), np.uint8)
 ROWS, COLUMNS = np.indices((40, 60))
 
 
@@ -35,7 +36,8 @@ def read(tmp_path):
         document = {"shapes": shapes, "imageHeight": 40, "imageWidth": 60, **fields}
         text = json.dumps(document, indent=1, ensure_ascii=False)
         (tmp_path / "a.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
-        return labelme.read(tmp_path / "a.json")
+        picture = labelme.picture_inside(tmp_path / "a.json") or BLANK
+        return labelme.read(tmp_path / "a.json", picture, (40, 60))
 
     return read
 
@@ -52,11 +54,11 @@ def read(tmp_path):
     ],
 )
 def test_shapes_include_their_outline(read, item):
-    np.testing.assert_array_equal(read(item).labels.masks["café"], box(5, 10, 20, 30))
+    np.testing.assert_array_equal(read(item).masks["café"], box(5, 10, 20, 30))
 
 
 def test_a_circle_is_its_centre_and_a_point_on_it(read):
-    mask = read(shape("a", "circle", (30, 20), (36, 28))).labels.masks["a"]
+    mask = read(shape("a", "circle", (30, 20), (36, 28))).masks["a"]
     distance = np.hypot(ROWS - 20, COLUMNS - 30)
     assert mask[distance <= 10].all()
     assert not mask[distance > 11].any()
@@ -64,7 +66,7 @@ def test_a_circle_is_its_centre_and_a_point_on_it(read):
 
 def test_an_embedded_mask_may_cross_the_edge(read):
     item = shape("a", "mask", (-2, -2), (2, 2), mask=embed(np.eye(5, dtype=bool)))
-    assert np.argwhere(read(item).labels.masks["a"]).tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert np.argwhere(read(item).masks["a"]).tolist() == [[0, 0], [1, 1], [2, 2]]
 
 
 def test_later_shapes_cover_earlier_ones(read):
@@ -74,7 +76,7 @@ def test_later_shapes_cover_earlier_ones(read):
         shape("_background_", "rectangle", (5, 5), (9, 9)),
         shape("__ignore__", "rectangle", (25, 0), (35, 9)),
         shape("a", "rectangle", (50, 0), (99, 5)),
-    ).labels
+    )
     void = box(25, 0, 35, 9)
     assert list(labels.masks) == ["a"]
     expected = box(0, 0, 30, 30) & ~box(5, 5, 9, 9) & ~void | box(50, 0, 99, 5)
@@ -88,7 +90,7 @@ def test_lines_and_points_have_labelmes_widths(read):
         shape("crack", "linestrip", (2, 30), (40, 30), (40, 10)),
         shape("point", "point", (53, 20)),
         shape("nothing", "polygon", (1, 1), (9, 9)),
-    ).labels.masks
+    ).masks
     assert list(masks) == ["line", "crack", "point"]
     np.testing.assert_array_equal(masks["line"], box(2, 1, 30, 10))
     assert (masks["crack"][:, 10].sum(), masks["crack"][15].sum()) == (10, 10)
@@ -105,7 +107,7 @@ def test_a_jagged_polygon_is_refused_under_a_cap(tmp_path, count, reach, message
     item = shape("a", "polygon", *((i, i % 2 * reach) for i in range(count)))
     document = {"shapes": [item], "imageHeight": 8000, "imageWidth": 100}
     (tmp_path / "a.json").write_text(json.dumps(document))
-    code = "from fewshot_jax.reading import labelme; labelme.read(Path(sys.argv[1]))"
+    code = "from fewshot_jax.reading import labelme; labelme.read(Path(sys.argv[1]), b'', (1, 1))"
     assert message in limits.refusal(code, tmp_path / "a.json", megabytes=400, seconds=5)
 
 
@@ -138,24 +140,24 @@ def test_a_file_must_belong_to_its_picture(tmp_path, inside, name, pixels, belon
     (path := tmp_path / "notes.json").write_text(json.dumps(document | fields))
     picture = save(tmp_path / name, pixels)
     if belongs:
-        assert labelme.read_for(path, picture, (40, 60), 1).masks["a"].sum() == 16 * 21
+        assert labelme.read(path, picture, (40, 60), 1).masks["a"].sum() == 16 * 21
     else:
         with pytest.raises(InputError, match=r"notes\.json was drawn on .* another picture"):
-            labelme.read_for(path, picture, (40, 60), 1)
+            labelme.read(path, picture, (40, 60), 1)
 
 
 def test_without_its_picture_a_file_goes_by_its_names(read, tmp_path):
     read(imagePath="C:\\photos\\Café.JPG")
     for picture in (tmp_path / "a.png", tmp_path / "cafe\u0301.png", scene(0)):
-        labelme.read_for(tmp_path / "a.json", picture, (40, 60), 1)
+        labelme.read(tmp_path / "a.json", picture, (40, 60), 1)
     with pytest.raises(InputError, match=r"drawn on 'Café\.JPG', which is another picture than"):
-        labelme.read_for(tmp_path / "a.json", tmp_path / "b.png", (40, 60), 1)
+        labelme.read(tmp_path / "a.json", tmp_path / "b.png", (40, 60), 1)
 
 
 def test_the_embedded_picture_gives_a_missing_size(read):
-    data = embed(np.zeros((7, 9), np.uint8))
-    found = read(imageHeight=None, imageWidth=None, imageData=data, imagePath="..\\b.jpg")
-    assert found[1:4] == ((7, 9), "..\\b.jpg", base64.b64decode(data))
+    data, item = embed(BLANK[::2, ::2]), shape("a", "rectangle", (0, 0), (14, 19))
+    found = read(item, imageHeight=None, imageWidth=None, imageData=data, imagePath="..\\b.jpg")
+    np.testing.assert_array_equal(found.masks["a"], COLUMNS < 30)
 
 
 @pytest.mark.parametrize(
@@ -193,11 +195,11 @@ def test_a_bad_file_is_named(read, fields, message):
 def test_deep_json_is_refused_and_not_skipped(tmp_path):
     (tmp_path / "a.json").write_text('{"shapes": ' + "[" * 100_000)
     with pytest.raises(InputError, match=r"a\.json is nested past the limit") as caught:
-        labelme.read(tmp_path / "a.json")
+        labelme.read(tmp_path / "a.json", BLANK, (40, 60))
     assert not isinstance(caught.value, Undecodable)
 
 
 def test_cut_off_json_is_undecodable(tmp_path):
     (tmp_path / "a.json").write_text('{"shapes": [')
     with pytest.raises(Undecodable, match=r"a\.json is not valid JSON"):
-        labelme.read(tmp_path / "a.json")
+        labelme.read(tmp_path / "a.json", BLANK, (40, 60))
