@@ -1,6 +1,5 @@
-"""All that the training loop and the evaluator know about a method and a task."""
+"""All that the training loop and the predictor know about a method and its episodes."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax.numpy as jnp
@@ -40,7 +39,7 @@ class Batch:
     valid: Bool[Array, "batch n"]
     shots: int = struct.field(pytree_node=False)
     features: Tree = None  # With `train.cache_features`: what `encode` gives, in float16.
-    keypoints: Keypoints | None = None  # In matching, whose masks have no pixels.
+    keypoints: Keypoints | None = None  # In matching, whose masks are all true.
     void: Bool[Array, "batch n h w"] | None = None  # Only in training on one's own data.
 
     @property
@@ -68,7 +67,7 @@ class Method(Protocol):
 
     def optimizer(self, steps: int) -> optax.GradientTransformation: ...
 
-    def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
+    def loss(self, params: Tree, state: Tree, batch: Batch, keys: Key[Array, " batch"]) -> Loss:
         """Returns the mean loss and (new state, logs). Each episode has its own random key."""
 
     def encode(self, variables: Variables, pictures: Pictures) -> Tree:
@@ -108,22 +107,3 @@ class Examples(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Example: ...
-
-
-class Task(Protocol):
-    """What is asked of a method, and how its answers are scored."""
-
-    def scores(self, method: Method, variables: Variables, batch: Batch) -> Tree:
-        """Runs on the devices, and returns arrays whose leading axis is the batch."""
-
-    def rows(self, scores: Tree, example: Example) -> list[Row]:
-        """Returns a row of counts for each query of one episode."""
-
-    def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
-        """Returns the metrics. The first one ranks checkpoints."""
-
-    def intervals(self, rows: Sequence[Row]) -> dict[str, tuple[float, float] | None]:
-        """Returns 95% intervals by name, which only the final report pays for."""
-
-    def picture(self, scores: Tree, example: Example) -> UInt8[np.ndarray, "h w 3"]:
-        """Draws one episode, as a strip of the contact sheet."""

@@ -6,11 +6,10 @@ import json
 import pytest
 
 from fewshot_jax import command
-from fewshot_jax.data import benchmarks
-from fewshot_jax.evaluation.evaluator import Evaluator
+from fewshot_jax.evaluation.evaluator import evaluate
 from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.runtime import devices
-from fewshot_jax.segmentation import examples
 from fewshot_jax.segmentation.task import Segmentation
 
 pytestmark = pytest.mark.slow
@@ -46,11 +45,10 @@ def test_a_demo_segments_unseen_classes_by_their_support(name, demo, target, tmp
     assert report["protocol"]["seen_classes"] == []
     assert report["miou"] >= target
 
-    config = model_folder.read_card(tmp_path / "model").config
-    method, split = methods.build(config), benchmarks.open_split(config, "test")
-    variables = model_folder.read_variables(tmp_path / "model", method, config)
-    task = Segmentation(split.lists.names)
-    evaluator = Evaluator(method, task, devices.make_mesh(), config.eval.batch_size, threads=2)
-    swapped = task.summary(evaluator(variables, Swapped(examples.for_testing(config, split))).rows)
+    settings = model_folder.read_card(tmp_path / "model").settings
+    method, (task,) = methods.build(settings), Segmentation.open(settings, "test")
+    variables = model_folder.read_variables(tmp_path / "model", method, settings)
+    predictor = Predictor.spread(method, settings, devices.make_mesh()).using(variables)
+    swapped = task.summary(evaluate(predictor, task, Swapped(task.for_testing())).rows)
     print(f"{demo}: {report['miou']:.1f} mIoU, and {swapped['miou']:.1f} with swapped supports")
     assert swapped["miou"] < 15

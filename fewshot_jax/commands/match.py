@@ -4,9 +4,7 @@ import functools
 import logging
 from collections.abc import Sequence
 
-import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import require
@@ -14,13 +12,13 @@ from fewshot_jax.evaluation.pictures import Picture
 from fewshot_jax.matching import drawing, frames
 from fewshot_jax.matching.flow import Flow, flow_at
 from fewshot_jax.matching.frames import Points
-from fewshot_jax.matching.task import predict_flow
 from fewshot_jax.matching.views import squash_picture
-from fewshot_jax.models import limits, methods, model_folder
+from fewshot_jax.models import model_folder
+from fewshot_jax.models.predictor import Predictor, finite
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.keypoints import read_keypoints
 from fewshot_jax.reading.pictures import read_picture
-from fewshot_jax.runtime import devices, files, stopping
+from fewshot_jax.runtime import devices, stopping
 from fewshot_jax.runtime.results import OVERWRITE_HELP, Results, json_bytes
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
 
@@ -43,13 +41,12 @@ def main(arguments: Sequence[str]) -> None:
             not any((out / name).exists() and path.samefile(out / name) for name in _OUTPUTS),
             f"A result would replace the input {path}. Pass another --out.",
         )
-    folder = model_folder.find(options.model)
-    config = model_folder.read_card(folder).config
-    methods.check_task(config, "matching", options.model)
+    devices.keep_compiled_programs()
+    model = Predictor.load(model_folder.find(options.model), "matching")
 
     with stopping.at_once(), results:
         results.claim(_OUTPUTS)
-        flow = _flow(folder, config, source=second, target=first)
+        flow = _flow(model, source=second, target=first)
         shares = start.shares(points)
         moved = shares + flow_at(flow, shares, 1)
         made = [
@@ -76,17 +73,12 @@ def _drawn(
     return [encode_png(lines), encode_png(drawing.warp(second, flow, first.shape))]
 
 
-def _flow(folder: files.Location, config: ConfigDict, source: Picture, target: Picture) -> Flow:
-    devices.keep_compiled_programs()
-    method = methods.build(config)
-    variables = model_folder.read_variables(folder, method, config)
-    pair = np.stack([squash_picture(picture, config.image_size) for picture in (source, target)])
-    with jax.default_matmul_precision(config.precision):
-        step = jax.jit(functools.partial(predict_flow, method))
-        limits.check_memory(step, variables, pair[None])
-        flow = np.asarray(step(variables, pair[None]))
-    require(np.isfinite(flow).all(), "The model's output is not finite. Check its weights.")
-    return flow[0]
+def _flow(model: Predictor, source: Picture, target: Picture) -> Flow:
+    support, query = (squash_picture(x, model.size)[None, None] for x in (source, target))
+    whole = np.ones(support.shape[:-1], bool)
+    model.check_memory(shots=1)
+    (flow,) = model.answer(support, whole, whole[..., 0, 0], query)
+    return finite(np.asarray(flow)[0, 0, 0])
 
 
 def _parser() -> Parser:

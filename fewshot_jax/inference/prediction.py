@@ -9,6 +9,7 @@ from PIL import Image
 
 from fewshot_jax.inference import drawing, voting
 from fewshot_jax.inference.classes import Class, Legend
+from fewshot_jax.models.margins import Margins
 
 
 class Prediction:
@@ -24,7 +25,7 @@ class Prediction:
     def __init__(
         self,
         picture: UInt8[np.ndarray, "h w 3"],
-        margins: Sequence[voting.Margins],
+        margins: Sequence[Margins],
         legend: Legend,
     ) -> None:
         self._picture, self._margins, self._legend = picture, margins, legend

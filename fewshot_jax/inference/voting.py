@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Float
 
-# The foreground's logit less the background's.
-Margins = Float[np.ndarray, "votes rows columns"]
+from fewshot_jax.models.margins import Margins, resize
 
 _STRIP = 2**19  # Values at a time. A large query's classes would fill the memory if held whole.
 _SURE = 80  # The exponential of a larger margin would overflow float32.
@@ -31,14 +30,12 @@ def strips(
     The classes compete by their odds against the background. So one class keeps its (1 − p, p),
     and a pixel goes to the likeliest class if that one's own probability is over a half.
     """
-    _, rows, columns = margins[0].shape
-    down, across = np.linspace(0, rows - 1, height), np.linspace(0, columns - 1, width)
+    columns = margins[0].shape[2]
     step = max(_STRIP // (max(width, columns) * (len(margins) + max(map(len, margins)))), 1)
     for top in range(0, height, step):
-        part = down[top : top + step]
-        logits = np.zeros((1 + len(margins), len(part), width), np.float32)
-        for channel, votes in enumerate(margins, 1):
-            logits[channel] = _log_odds(_sample(_sample(votes, part, axis=1), across, axis=2))
+        rows = slice(top, top + step)
+        part = [_log_odds(resize(votes, height, width, rows)) for votes in margins]
+        logits = np.stack([np.zeros_like(part[0]), *part])
         odds = np.exp(logits - logits.max(0))
         yield np.moveaxis(odds / odds.sum(0), 0, -1)
 
@@ -48,11 +45,3 @@ def _log_odds(margins: Margins) -> Float[np.ndarray, "rows columns"]:
     if len(margins) == 1:
         return margins[0]
     return np.log(mean_probability(margins)) - np.log(mean_probability(-margins))
-
-
-def _sample(x: Margins, positions: Float[np.ndarray, " new"], axis: int) -> Margins:
-    """Interpolates as the evaluator's matrices do, at two reads a value whatever the sizes."""
-    low = positions.astype(np.intp)
-    share = (positions - low).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-    before = x.take(low, axis)
-    return before + share * (x.take(low + 1, axis, mode="clip") - before)

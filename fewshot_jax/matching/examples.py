@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Data, Settings
 from fewshot_jax.data import augment, episodes
 from fewshot_jax.matching import views
 from fewshot_jax.matching.pairs import Annotation, Pair
@@ -57,12 +57,12 @@ class PairExamples:
             np.pad(np.ones(points.shape[:2], bool), padding),
         )
         truth = Truth(pair, Annotation(points, boxes), sides)
-        return Example(pictures, np.zeros((2, 0, 0), bool), truth, keypoints=keypoints)
+        return Example(pictures, np.ones(pictures.shape[:3], bool), truth, keypoints=keypoints)
 
 
-def for_training(config: ConfigDict, records: PairRecords) -> PairExamples:
+def for_training(settings: Settings, records: PairRecords, steps: int) -> PairExamples:
     """An epoch is one shuffled pass over the pairs."""
-    total, seed = len(records.pairs), config.seed
+    total, seed = len(records.pairs), settings.seed
 
     @functools.lru_cache(maxsize=4)
     def order(epoch: int) -> Int[np.ndarray, " pairs"]:
@@ -71,21 +71,21 @@ def for_training(config: ConfigDict, records: PairRecords) -> PairExamples:
     return PairExamples(
         records,
         lambda index: int(order(index // total)[index % total]),
-        config.train.steps * config.train.batch_size,
-        config.image_size,
-        functools.partial(_augment, config.data),
+        steps * settings.train.batch_size,
+        settings.image_size,
+        functools.partial(_augment, settings.data),
         seed,
     )
 
 
-def for_scoring(config: ConfigDict, records: PairRecords, limit: int | None) -> PairExamples:
+def for_scoring(settings: Settings, records: PairRecords, limit: int | None) -> PairExamples:
     """Fewer than all are drawn at random, since a list may go class by class."""
-    rng = episodes.generator(config.eval.seed, episodes.TESTING, 0)
+    rng = episodes.generator(settings.eval.seed, episodes.TESTING, 0)
     chosen = sorted(rng.permutation(len(records.pairs))[:limit].tolist())
-    return PairExamples(records, chosen.__getitem__, len(chosen), config.image_size)
+    return PairExamples(records, chosen.__getitem__, len(chosen), settings.image_size)
 
 
-def _augment(data: ConfigDict, view: View, rng: np.random.Generator) -> View:
+def _augment(data: Data, view: View, rng: np.random.Generator) -> View:
     if data.photometric:
         view = view._replace(picture=augment.photometric(view.picture, rng))
     return views.random_crop(view, rng) if rng.random() < data.crop else view

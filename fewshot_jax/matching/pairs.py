@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import require
 from fewshot_jax.reading.keypoints import read_matlab
 from fewshot_jax.runtime import files
@@ -30,8 +30,8 @@ class Pair(NamedTuple):
     flip: bool = False  # Training mirrors both pictures.
 
 
-def lists_folder(config: ConfigDict, usual: Path) -> Path:
-    return files.user_path(config.data.splits) if config.data.splits else usual
+def lists_folder(settings: Settings, usual: Path) -> Path:
+    return files.user_path(settings.data.splits) if settings.data.splits else usual
 
 
 def annotation(

@@ -4,8 +4,7 @@ import functools
 import re
 from pathlib import Path, PureWindowsPath
 
-from ml_collections import ConfigDict
-
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data.pascal import CLASSES
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import require
@@ -20,8 +19,8 @@ _CLASSES = {str(number): name for number, name in enumerate(CLASSES, 1)}
 _FLIPS = {"0": False, "false": False, "1": True, "true": True}
 
 
-def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
-    folder = lists_folder(config, root)
+def read_pairs(settings: Settings, root: Path, split: SplitName) -> list[Pair]:
+    folder = lists_folder(settings, root)
     names = [f"{part}_pairs.csv" for part in (("trn", "train") if split == "train" else (split,))]
     found = [folder / name for name in names if (folder / name).is_file()]
     require(

@@ -6,8 +6,8 @@ import logging
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data.division import held_out_classes
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import listing, require
@@ -26,12 +26,12 @@ _COLUMNS = (
 _MARGIN = 0.05  # Of a side: a part that the frame cuts off may be marked just outside it.
 
 
-def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
+def read_pairs(settings: Settings, root: Path, split: SplitName) -> list[Pair]:
     """The benchmark is only for testing. `data.test_classes` leaves the others for training."""
-    path = lists_folder(config, root) / "test_pairs.csv"
-    listed = config.data.splits or path.exists()
+    path = lists_folder(settings, root) / "test_pairs.csv"
+    listed = settings.data.splits or path.exists()
     pairs = read_list(path) if listed else _ordered_pairs(root, warn=split == "test")
-    if not config.data.test_classes:
+    if not settings.data.test_classes:
         require(
             split == "test",
             f"{FOLDER} has only test pairs. Score a model with --mode=eval --model=DIR, or set "
@@ -39,7 +39,7 @@ def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
         )
         return pairs
     names = dict(enumerate(sorted({pair.class_name for pair in pairs})))
-    held_out = {names[c] for c in held_out_classes(names, 0, config.data.test_classes)}
+    held_out = {names[c] for c in held_out_classes(names, 0, settings.data.test_classes)}
     chosen = [pair for pair in pairs if (pair.class_name in held_out) != (split == "train")]
     require(chosen, "data.test_classes names every class. Leave one for training.")
     return chosen

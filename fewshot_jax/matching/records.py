@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import (
@@ -59,9 +59,9 @@ class PairRecords:
     """Random access to pairs, by their place in the list. They are prepared on first use."""
 
     def __init__(
-        self, config: ConfigDict, root: Path, pairs: Sequence[Pair], as_shown: bool
+        self, settings: Settings, root: Path, pairs: Sequence[Pair], as_shown: bool
     ) -> None:
-        self.pairs, name = pairs, config.data.name
+        self.pairs, name = pairs, settings.data.name
         paths = {path: root / path for pair in pairs for path in (pair.source, pair.target)}
         pictures = Source(
             name,
@@ -75,8 +75,8 @@ class PairRecords:
         unique = {pair.id: pair for pair in pairs}
         stamp = fingerprint(dict.fromkeys(path for pair in pairs for path in pair.files))
         keypoints = Source(name, [*unique], lambda id_: unique[id_].annotate(), stamp, form=_PAIRS)
-        self._pictures = splits.prepare(config, pictures)
-        self._keypoints = splits.prepare(config, keypoints)
+        self._pictures = splits.prepare(settings, pictures)
+        self._keypoints = splits.prepare(settings, keypoints)
 
     def picture_digests(self, pair: Pair) -> list[str]:
         return [self._pictures.picture_digest(path) for path in (pair.source, pair.target)]

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import pascal
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import InputError, require
@@ -20,9 +20,9 @@ CLASSES = tuple(name for name in pascal.CLASSES if name not in ("diningtable", "
 _LINE = re.compile(r"\d+-(\w+)-(\w+):(\w+)")
 
 
-def read_pairs(config: ConfigDict, root: Path, split: SplitName) -> list[Pair]:
+def read_pairs(settings: Settings, root: Path, split: SplitName) -> list[Pair]:
     part = "trn" if split == "train" else split
-    path = lists_folder(config, root / "Layout" / "large") / f"{part}.txt"
+    path = lists_folder(settings, root / "Layout" / "large") / f"{part}.txt"
     require(path.is_file(), f"{path} does not exist. Set data.root to the {FOLDER} folder.")
     lines = enumerate(map(str.strip, files.read_text(path).splitlines()), 1)
     folder = root / "PairAnnotation" / part

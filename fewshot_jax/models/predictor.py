@@ -1,29 +1,26 @@
-"""A trained method, compiled to run on one picture and one class at a time."""
+"""The one way from a model to its answers, for benchmarks and for users' own pictures alike."""
 
+import copy
 import functools
-import logging
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Shaped, UInt8
 
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import require
-from fewshot_jax.inference.supports import Supports
 from fewshot_jax.models import limits, methods, model_folder
-from fewshot_jax.protocols import Method, Tree, Variables
+from fewshot_jax.protocols import Masks, Method, Pictures, Tree, Valid, Variables
+from fewshot_jax.runtime import devices, hosts
 from fewshot_jax.runtime.files import Location
 
-_LOG = logging.getLogger(__name__)
-
-
-class Conditioned(NamedTuple):
-    """All that is kept of the supports for one class."""
-
-    supports: Tree
-    voters: Int[np.ndarray, " voters"]  # The shots that show the class.
+T = TypeVar("T")
+Run = Callable[..., Tree]  # From a jitted step and its arguments to its result.
 
 
 def locate(path: Location | None) -> Location:
@@ -31,95 +28,171 @@ def locate(path: Location | None) -> Location:
 
 
 class Predictor:
-    """No shape depends on a picture's size or on the classes, so each step compiles once."""
+    """Calls a method's three steps from the host, on pictures squashed to `size`.
 
-    def __init__(self, method: Method, variables: Variables, size: int, precision: str) -> None:
-        self.size = size
-        self._variables, self._precision = jax.device_put(variables), precision
-        self._takes_negatives = getattr(method, "takes_negatives", False)
+    Each step compiles once for each number of pictures, and covers all the `scales`. No call waits
+    for the devices, where the results stay. On a `mesh`, each host gives its own share of a batch.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        variables: Variables | None,
+        size: int,
+        precision: str,
+        scales: Sequence[float] = (1.0,),
+        mesh: Mesh | None = None,
+    ) -> None:
+        self.size, self.takes_negatives = size, getattr(method, "takes_negatives", False)
+        self._variables, self._precision, self._mesh = jax.device_put(variables), precision, mesh
+        self._run: Run = _together(mesh) if mesh else operator.call
+        steps: list[Callable[..., Tree]] = [_encode, _condition, _predict]
         self._encode, self._condition, self._predict = (
-            jax.jit(functools.partial(step, method)) for step in (_encode, _condition, _predict)
+            jax.jit(functools.partial(step, method, scales), **layout)
+            for step, layout in zip(steps, _layouts(mesh), strict=True)
         )
 
     @classmethod
-    def load(cls, folder: Location) -> Self:
-        config = model_folder.read_card(folder).config
-        methods.check_task(config, "segmentation", folder)
-        method = methods.build(config)
-        variables = model_folder.read_variables(folder, method, config)
-        return cls(method, variables, config.image_size, config.precision)
+    def load(cls, folder: Location, task: str = "segmentation") -> Self:
+        settings = model_folder.read_card(folder).settings
+        methods.check_task(settings, task, folder)
+        method = methods.build(settings)
+        variables = model_folder.read_variables(folder, method, settings)
+        return cls(method, variables, settings.image_size, settings.precision)
 
-    def condition(self, supports: Supports) -> list[Conditioned]:
-        used = supports.shown | self._takes_negatives
-        for shot in np.flatnonzero(~used.any(0)):
-            _LOG.warning(
-                "%s is empty, and this model takes no negative examples: left out.",
-                supports.mask_names[shot],
-            )
-        conditioned, most = [], used.sum(1).max()
+    @classmethod
+    def spread(cls, method: Method, settings: Settings, mesh: Mesh) -> Self:
+        """Returns an evaluation's predictor, which divides episodes over `mesh`. See `using`."""
+        scales = settings.eval.scales
+        return cls(method, None, settings.image_size, settings.precision, scales, mesh)
+
+    def using(self, variables: Variables) -> Self:
+        """Returns a copy with these weights, which compiles nothing again."""
+        hosts.gather(None)  # `device_put` compares the hosts' copies, in a collective.
+        everywhere = self._mesh and devices.replicated(self._mesh)
+        return self.through(self._run, jax.device_put(variables, everywhere))
+
+    def through(self, run: Run, variables: Tree) -> Self:
+        """Returns a copy that hands its steps to `run`, which may work on shapes alone."""
+        other = copy.copy(self)
+        other._run, other._variables = run, variables
+        return other
+
+    def encode(self, pictures: UInt8[Any, "batch n s s 3"]) -> Tree:
+        return self._call(self._encode, pictures)
+
+    def condition(
+        self,
+        features: Sequence[Tree],
+        masks: Bool[Any, "batch shots s s"],
+        valid: Bool[Any, "batch shots"],
+    ) -> Tree:
+        """Takes the results of any number of `encode`s, which together hold the shots."""
+        return self._call(self._condition, features, masks, valid)
+
+    def predict(self, supports: Tree, features: Tree) -> Tree:
+        """Returns a list of what `Method.predict` gives at each scale, in float32."""
+        return self._call(self._predict, supports, features)
+
+    def answer(
+        self,
+        pictures: UInt8[Any, "batch shots s s 3"],
+        masks: Bool[Any, "batch shots s s"],
+        valid: Bool[Any, "batch shots"],
+        queries: UInt8[Any, "batch queries s s 3"],
+    ) -> Tree:
+        """Returns what `predict` does, for whole episodes."""
+        supports = self.condition([self.encode(pictures)], masks, valid)
+        return self.predict(supports, self.encode(queries))
+
+    def check_memory(self, shots: int) -> None:
+        """Compiles all three steps for one picture at a time, before any of them runs."""
+        dry, square = self.through(limits.check_memory, self._variables), (self.size, self.size)
+        features = dry.encode(jax.ShapeDtypeStruct((1, 1, *square, 3), np.uint8))
+        masks, valid = (jax.ShapeDtypeStruct((1, shots, *sides), bool) for sides in (square, ()))
+        dry.predict(dry.condition([features] * shots, masks, valid), features)
+
+    def _call(self, step: jax.stages.Wrapped, *inputs: Tree) -> Tree:
         with jax.default_matmul_precision(self._precision):
-            self._check_memory(most)
-            features = {
-                shot: self._encode(self._variables, supports.pictures[shot])
-                for shot in np.flatnonzero(used.any(0))
-            }
-            for masks, positive, shots in zip(
-                supports.masks, supports.shown, map(np.flatnonzero, used), strict=True
-            ):
-                padded = np.resize(shots, most)  # As many for every class.
-                valid = np.arange(len(padded)) < len(shots)
-                inputs = [features[i] for i in padded], masks[padded] & valid[:, None, None], valid
-                kept = self._condition(self._variables, *inputs)
-                conditioned.append(Conditioned(kept, np.flatnonzero(positive[shots])))
-        return conditioned
-
-    def margins(
-        self, conditioned: Sequence[Conditioned], picture: UInt8[np.ndarray, "s s 3"]
-    ) -> list[Float[np.ndarray, "votes rows columns"]]:
-        """Returns each class's counted votes, as the foreground's logit less the background's."""
-        with jax.default_matmul_precision(self._precision):
-            features = self._encode(self._variables, picture)
-            cast = [self._predict(self._variables, c.supports, features) for c in conditioned]
-        counted = [
-            votes if len(votes) == 1 else votes[c.voters]  # A method that pools casts one.
-            for votes, c in zip(jax.device_get(cast), conditioned, strict=True)
-        ]
-        require(
-            all(np.isfinite(votes).all() for votes in counted),
-            "The model's output is not finite. Check its weights, or try another model.",
-        )
-        return counted
-
-    def _check_memory(self, shots: int) -> None:
-        """Compiles all three steps before any of them runs."""
-        square, variables = (self.size, self.size), self._variables
-        picture = jax.ShapeDtypeStruct((*square, 3), np.uint8)
-        masks, valid = (jax.ShapeDtypeStruct(shape, bool) for shape in [(shots, *square), (shots,)])
-        features = limits.check_memory(self._encode, variables, picture)
-        kept = limits.check_memory(self._condition, variables, [features] * shots, masks, valid)
-        limits.check_memory(self._predict, variables, kept, features)
+            return self._run(step, self._variables, *inputs)
 
 
-def _encode(method: Method, variables: Variables, picture: UInt8[Array, "s s 3"]) -> Tree:
-    return method.encode(variables, picture[None, None])
+def finite(scores: T) -> T:
+    require(
+        all(np.isfinite(x).all() for x in jax.tree.leaves(scores)),
+        "The model's output is not finite. Check its weights, and try it with dtype=float32.",
+    )
+    return scores
+
+
+def _layouts(mesh: Mesh | None) -> list[dict[str, Any]]:
+    """Returns each step's options for `jax.jit`."""
+    if mesh is None:
+        return [{}] * 3
+    whole, split = devices.replicated(mesh), devices.by_episode(mesh)
+    # What a method keeps of its supports may have any shape, so the compiler lays that out.
+    steps = [((split,), split), ((split,) * 3, None), ((None, split), split)]
+    # Weights that a step has no use for still take memory, and must be counted.
+    return [
+        {"in_shardings": (whole, *inputs), "out_shardings": output, "keep_unused": True}
+        for inputs, output in steps
+    ]
+
+
+def _together(mesh: Mesh) -> Run:
+    """Runs steps on all hosts. Each program is checked before its first run."""
+    programs: dict[Any, Callable[..., Tree]] = {}
+
+    def place(x: Tree) -> Tree:
+        return devices.from_shares(x, devices.by_episode(mesh)) if isinstance(x, np.ndarray) else x
+
+    def run(step: jax.stages.Wrapped, variables: Variables, *inputs: Tree) -> Tree:
+        inputs = tuple(map(place, inputs))
+        key = step, *(x.shape for x in jax.tree.leaves(inputs))
+        if key not in programs:
+            limits.check_memory(step, variables, *inputs)
+            programs[key] = devices.in_step(step)
+        return programs[key](variables, *inputs)
+
+    return run
+
+
+def _encode(
+    method: Method, scales: Sequence[float], variables: Variables, pictures: Pictures
+) -> list[Tree]:
+    return [method.encode(variables, _rescale(pictures, scale)) for scale in scales]
 
 
 def _condition(
     method: Method,
+    scales: Sequence[float],
     variables: Variables,
-    shots: list[Tree],
-    masks: Bool[Array, "shots s s"],
-    valid: Bool[Array, " shots"],
-) -> Tree:
-    features = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *shots)
-    return method.condition(variables, features, masks[None], valid[None])
+    parts: Sequence[Tree],
+    masks: Masks,
+    valid: Valid,
+) -> list[Tree]:
+    joined = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *parts)
+    return [
+        method.condition(variables, features, _rescale(masks, scale), valid)
+        for scale, features in zip(scales, joined, strict=True)
+    ]
 
 
 def _predict(
-    method: Method, variables: Variables, supports: Tree, features: Tree
-) -> Float[Array, "votes rows columns"]:
-    logits = method.predict(variables, supports, features)[0, 0]
-    return (logits[..., 1] - logits[..., 0]).astype(jnp.float32)
+    method: Method, scales: Sequence[float], variables: Variables, supports: Tree, features: Tree
+) -> list[Float[Array, "batch queries votes _rows _columns 2"]]:
+    pairs = zip(supports, features, strict=True)
+    return [method.predict(variables, *pair).astype(jnp.float32) for pair in pairs]
+
+
+def _rescale(x: Shaped[Array, "..."], scale: float) -> Shaped[Array, "..."]:
+    """Takes pictures or masks."""
+    if scale == 1:
+        return x
+    shape = (*x.shape[:2], *(int(side * scale) for side in x.shape[2:4]), *x.shape[4:])
+    if x.dtype == bool:
+        return jax.image.resize(x, shape, "nearest")
+    return jax.image.resize(x.astype(jnp.float32), shape, "linear", antialias=False)
 
 
 Model = Predictor  # Until its callers have moved.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, UInt8
-from ml_collections import ConfigDict
 
+from fewshot_jax.config.settings import Eval, Settings
 from fewshot_jax.data import augment, episode_files, episodes
 from fewshot_jax.data.episodes import Episode, Sampler
 from fewshot_jax.data.records import Mask, Records
@@ -98,54 +98,55 @@ def _blank(size: int) -> tuple[Picture, Mask, Mask]:
 
 
 def for_training(
-    config: ConfigDict, split: Split, share: slice | None = None
+    settings: Settings, split: Split, share: slice | None = None
 ) -> SegmentationExamples:
-    train = config.train
+    train = settings.train
     if train.sampler == "lines":
         require(train.queries == 1, "Several train.queries need train.sampler=classes.")
-        sampler = episodes.by_lines(split.lists, train.shots, config.seed)
+        sampler = episodes.by_lines(split.lists, train.shots, settings.seed)
     else:
-        sampler = episodes.by_classes(split.lists, train.shots, train.queries, config.seed)
+        sampler = episodes.by_classes(split.lists, train.shots, train.queries, settings.seed)
     if train.absent:
         sampler = episodes.with_absences(
-            sampler, split.lists, train.absent, config.seed, split.roots
+            sampler, split.lists, train.absent, settings.seed, split.roots
         )
     return SegmentationExamples(
         split.records,
         sampler,
         train.steps * train.batch_size,
         train.shots,
-        config.image_size,
-        functools.partial(_augment, config),
-        config.seed,
+        settings.image_size,
+        functools.partial(_augment, settings),
+        settings.seed,
         share,
-        split.lists.names if is_partly_labelled(config) else (),
+        split.lists.names if is_partly_labelled(settings) else (),
     )
 
 
-def is_partly_labelled(config: ConfigDict) -> bool:
+def is_partly_labelled(settings: Settings) -> bool:
     """Whether training batches carry void. The published protocols train on it as background."""
     # FSS-1000 marks one class in a picture, which matters only if it is asked about another.
-    return config.data.name == "custom" or (config.data.name == "fss" and config.train.absent > 0)
+    name = settings.data.name
+    return name == "custom" or (name == "fss" and settings.train.absent > 0)
 
 
-def for_validation(config: ConfigDict, split: Split) -> SegmentationExamples:
-    count = min(_count(config, split), config.eval.validation_episodes)
-    return _fixed(config, split, _sample(config.eval, split, count))
+def for_validation(settings: Settings, split: Split) -> SegmentationExamples:
+    count = min(_count(settings, split), settings.eval.validation_episodes)
+    return _fixed(settings, split, _sample(settings.eval, split, count))
 
 
-def for_testing(config: ConfigDict, split: Split) -> SegmentationExamples:
-    settings = config.eval
-    if settings.episode_file:
-        listed = episode_files.read(user_path(settings.episode_file), split, settings.shots)
-        return _fixed(config, split, listed[: settings.episodes])
-    return _fixed(config, split, _sample(settings, split, _count(config, split)))
+def for_testing(settings: Settings, split: Split) -> SegmentationExamples:
+    scoring = settings.eval
+    if scoring.episode_file:
+        listed = episode_files.read(user_path(scoring.episode_file), split, scoring.shots)
+        return _fixed(settings, split, listed[: scoring.episodes])
+    return _fixed(settings, split, _sample(scoring, split, _count(settings, split)))
 
 
-def _count(config: ConfigDict, split: Split) -> int:
-    if config.data.name == "custom":  # No paper says how many.
-        return config.eval.episodes or episodes.covering(split.lists, config.eval.sampler)
-    return config.eval.episodes or protocol_count(config.eval.sampler, split)
+def _count(settings: Settings, split: Split) -> int:
+    if settings.data.name == "custom":  # No paper says how many.
+        return settings.eval.episodes or episodes.covering(split.lists, settings.eval.sampler)
+    return settings.eval.episodes or protocol_count(settings.eval.sampler, split)
 
 
 def protocol_count(sampler: str, split: Split) -> int:
@@ -155,29 +156,29 @@ def protocol_count(sampler: str, split: Split) -> int:
     return _BALANCED_EPISODES_PER_CLASS * len(split.lists.names)
 
 
-def _sample(settings: ConfigDict, split: Split, count: int) -> list[Episode]:
-    if settings.sampler == "released":
-        return episodes.released(split.lists, settings.shots, count, settings.seed)
-    return episodes.balanced(split.lists, settings.shots, settings.queries, count, settings.seed)
+def _sample(scoring: Eval, split: Split, count: int) -> list[Episode]:
+    if scoring.sampler == "released":
+        return episodes.released(split.lists, scoring.shots, count, scoring.seed)
+    return episodes.balanced(split.lists, scoring.shots, scoring.queries, count, scoring.seed)
 
 
-def _fixed(config: ConfigDict, split: Split, chosen: list[Episode]) -> SegmentationExamples:
+def _fixed(settings: Settings, split: Split, chosen: list[Episode]) -> SegmentationExamples:
     return SegmentationExamples(
-        split.records, chosen.__getitem__, len(chosen), config.eval.shots, config.image_size
+        split.records, chosen.__getitem__, len(chosen), settings.eval.shots, settings.image_size
     )
 
 
 def _augment(
-    config: ConfigDict, picture: Picture, masks: Masks, rng: np.random.Generator
+    settings: Settings, picture: Picture, masks: Masks, rng: np.random.Generator
 ) -> tuple[Picture, Masks]:
-    if config.data.zoom:
-        picture, masks = zoom(picture, masks, rng, config.data.zoom)
-    if config.data.photometric:
+    if settings.data.zoom:
+        picture, masks = zoom(picture, masks, rng, settings.data.zoom)
+    if settings.data.photometric:
         picture = augment.photometric(picture, rng)
-    if config.data.geometric:
+    if settings.data.geometric:
         if masks.shape[1:] != picture.shape[:2]:  # FSS-1000 has such a pair.
             masks = np.stack([resize_mask(mask, *picture.shape[:2]) for mask in masks])
         picture, masks = augment.geometric(
-            picture, masks, rng, config.image_size, config.data.scale_range
+            picture, masks, rng, settings.image_size, settings.data.scale_range
         )
     return picture, masks

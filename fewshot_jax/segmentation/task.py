@@ -1,115 +1,153 @@
-"""The segmentation task: from a method's logits to masks, counts and pictures."""
+"""Few-shot segmentation: a split's episodes, and the way from their logits to masks and counts."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt8
+from jaxtyping import Bool, Float
 
-from fewshot_jax.evaluation import intervals, pictures
-from fewshot_jax.layers import interpolation_matrix
-from fewshot_jax.protocols import Batch, Example, Method, Row, Variables
+from fewshot_jax.config.settings import Settings
+from fewshot_jax.data import benchmarks
+from fewshot_jax.data.splits import Split, SplitName
+from fewshot_jax.evaluation import intervals
+from fewshot_jax.evaluation.intervals import Interval
+from fewshot_jax.evaluation.pictures import BLUE, GREEN, RED, Picture, overlay, strip
+from fewshot_jax.evaluation.report import Display
+from fewshot_jax.models import margins
+from fewshot_jax.models.model_folder import ModelCard
+from fewshot_jax.protocols import Example, Examples, Row, Tree
 from fewshot_jax.reading.squashing import squash_mask
-from fewshot_jax.segmentation import metrics
+from fewshot_jax.runtime import files
+from fewshot_jax.segmentation import examples, metrics, protocol
 
-# For each scale, the foreground's logit less the background's.
-Margins = Sequence[Float[np.ndarray, "queries votes rows columns"]]
+Logits = Sequence[Float[np.ndarray, "queries votes _rows _columns 2"]]  # At each scale.
 
 
-def vote(margins: Float[np.ndarray, "votes h w"], rule: str) -> Bool[np.ndarray, "h w"]:
-    """Combines K shots. With a single vote, every rule is the argmax."""
+def vote(votes: Float[np.ndarray, "votes h w"], rule: str) -> Bool[np.ndarray, "h w"]:
+    """Combines the margins of K shots. With a single vote, every rule is the argmax."""
     if rule == "mean":  # The mean probability is over a half.
-        return np.tanh(margins / 2).sum(0) > 0
-    votes = (margins > 0).sum(0)
+        return np.tanh(votes / 2).sum(0) > 0
+    ayes = (votes > 0).sum(0)
     if rule == "paper":
-        return votes / len(margins) > 0.5
-    return votes / max(votes.max(), 1) >= 0.5
+        return ayes / len(votes) > 0.5
+    return ayes / max(ayes.max(), 1) >= 0.5
 
 
 @dataclasses.dataclass(frozen=True)
 class Segmentation:
-    names: Mapping[int, str]
-    scales: tuple[float, ...] = (1.0,)
-    size: str = "input"  # Or "original", or a side in pixels.
-    ignore_void: bool = True
-    rule: str = "released"
-    originals: Mapping[str, str] = dataclasses.field(default_factory=dict)  # As in `Lists`.
+    """The `Task` of one split's classes."""
 
-    def scores(
-        self, method: Method, variables: Variables, batch: Batch
-    ) -> list[Float[Array, "batch queries votes rows columns"]]:
-        return [_margins(method, variables, _rescale(batch, scale)) for scale in self.scales]
+    settings: Settings
+    split: Split
 
-    def rows(self, scores: Margins, example: Example) -> list[Row]:
+    @classmethod
+    def open(cls, settings: Settings, *names: SplitName) -> list[Self]:
+        return [cls(settings, split) for split in benchmarks.open_splits(settings, *names)]
+
+    @property
+    def classes(self) -> list[str]:
+        return [self.split.lists.names[c] for c in self.split.lists.pools]
+
+    @property
+    def epoch(self) -> int:
+        return self.split.lists.epoch
+
+    @functools.cached_property
+    def contents(self) -> str:
+        lists, records, *_ = self.split
+        return files.digest([(c, records.content(id_, c)) for id_, c in lists.lines])
+
+    @property
+    def names_digest(self) -> str:
+        # Published lists stay the same whatever the masks, so their source counts too.
+        lists = self.split.lists
+        return files.digest([lists.published and self.split.masks, lists.lines])
+
+    @property
+    def pictures(self) -> frozenset[str]:
+        return frozenset(
+            self.split.records.picture_digest(id_) for id_, _ in self.split.lists.lines
+        )
+
+    @property
+    def former(self) -> Self | None:
+        lists = self.split.former
+        split = self.split._replace(lists=lists, former=None) if lists else None
+        return split and dataclasses.replace(self, split=split)
+
+    @property
+    def held_out(self) -> tuple[str, Any]:
+        return "classes", self.split.lists.names
+
+    def for_training(self, steps: int, share: slice) -> Examples:
+        settings = self.settings.replace({"train.steps": steps})
+        return examples.for_training(settings, self.split, share)
+
+    def for_validation(self) -> Examples:
+        return examples.for_validation(self.settings, self.split)
+
+    def for_testing(self) -> Examples:
+        return examples.for_testing(self.settings, self.split)
+
+    @staticmethod
+    def labels(settings: Settings, masks: Tree) -> dict[str, Tree]:
+        return {"void": masks} if examples.is_partly_labelled(settings) else {}
+
+    def mask(
+        self, scores: Logits, example: Example, query: int, shape: tuple[int, ...]
+    ) -> Bool[np.ndarray, "h w"]:
+        """Averages the scales, and then counts the votes."""
+        cast = len(example.truth.episode.supports)  # Any further votes are those of padding.
+        height, width = shape
+        resized = [margins.resize(margins.of(x[query, :cast]), height, width) for x in scores]
+        return vote(np.mean(resized, axis=0), self.settings.eval.vote)
+
+    def rows(self, scores: Logits, example: Example) -> list[Row]:
         episode, masks, voids = example.truth
-        rows = []
+        size, originals, rows = self.settings.eval.size, self.split.lists.originals, []
         for i, (query, truth, void) in enumerate(zip(episode.queries, masks, voids, strict=True)):
-            if self.size != "original":
-                side = example.masks.shape[-1] if self.size == "input" else int(self.size)
+            if size != "original":
+                side = example.masks.shape[-1] if size == "input" else int(size)
                 truth, void = squash_mask(truth, side), squash_mask(void, side)
-            counts = metrics.count(
-                self._mask(scores, example, i, truth.shape), truth, ~(void & self.ignore_void)
-            )
+            scored = ~(void & self.settings.eval.ignore_void)
+            counts = metrics.count(self.mask(scores, example, i, truth.shape), truth, scored)
             row = {"class": episode.class_id, "query": query, "supports": episode.supports}
-            copied = {
-                i: self.originals[i] for i in (query, *episode.supports) if i in self.originals
-            }
+            copied = {i: originals[i] for i in (query, *episode.supports) if i in originals}
             rows.append(row | counts | ({"originals": copied} if copied else {}))
         return rows
 
-    def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
-        return metrics.summarise(rows, self.names)
-
-    def intervals(self, rows: Sequence[Row]) -> dict[str, intervals.Interval | None]:
-        return {"miou_interval": intervals.interval(intervals.miou(rows))}
-
-    def picture(self, scores: Margins, example: Example) -> UInt8[np.ndarray, "h w 3"]:
+    def picture(self, scores: Logits, example: Example) -> Picture:
         """Shows the first support and the first query."""
         episode = example.truth.episode
         query, truth = (x[len(episode.supports)] for x in (example.pictures, example.masks))
-        prediction = self._mask(scores, example, 0, truth.shape)
-        support = pictures.overlay(example.pictures[0], example.masks[0], pictures.BLUE)
+        name = self.split.lists.names[episode.class_id]
         panels = {
-            f"support: {self.names[episode.class_id]}": support,
+            f"support: {name}": overlay(example.pictures[0], example.masks[0], BLUE),
             "query": query,
-            "truth": pictures.overlay(query, truth, pictures.GREEN),
-            "prediction": pictures.overlay(query, prediction, pictures.RED),
+            "truth": overlay(query, truth, GREEN),
+            "prediction": overlay(query, self.mask(scores, example, 0, truth.shape), RED),
         }
-        return pictures.strip(panels)
+        return strip(panels)
 
-    def _mask(
-        self, scores: Margins, example: Example, query: int, shape: tuple[int, ...]
-    ) -> Bool[np.ndarray, "h w"]:
-        """Resizes on the host, because a query's own size would need a compilation of its own."""
-        cast = len(example.truth.episode.supports)  # Any further votes are those of padding.
-        return vote(np.mean([_resize(x[query, :cast], *shape) for x in scores], axis=0), self.rule)
+    def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
+        return metrics.summarise(rows, self.split.lists.names)
 
+    def intervals(self, rows: Sequence[Row]) -> dict[str, Interval | None]:
+        return {"miou_interval": intervals.interval(intervals.miou(rows))}
 
-def _margins(
-    method: Method, variables: Variables, batch: Batch
-) -> Float[Array, "batch queries votes rows columns"]:
-    k = batch.shots
-    features = method.encode(variables, batch.pictures[:, :k])
-    supports = method.condition(variables, features, batch.masks[:, :k], batch.valid[:, :k])
-    logits = method.predict(variables, supports, method.encode(variables, batch.pictures[:, k:]))
-    return (logits[..., 1] - logits[..., 0]).astype(jnp.float32)
+    def protocol(self, card: ModelCard, episodes: int) -> dict[str, Any]:
+        return protocol.describe(self.settings, self.split, card, episodes)
 
-
-def _rescale(batch: Batch, scale: float) -> Batch:
-    if scale == 1:
-        return batch
-    shape = (*batch.valid.shape, *(int(side * scale) for side in batch.masks.shape[2:]))
-    return dataclasses.replace(
-        batch,
-        pictures=jax.image.resize(batch.pictures.astype(jnp.float32), (*shape, 3), "linear", False),
-        masks=jax.image.resize(batch.masks, shape, "nearest"),
-    )
-
-
-def _resize(
-    x: Float[np.ndarray, "votes rows columns"], h: int, w: int
-) -> Float[np.ndarray, "votes h w"]:
-    return interpolation_matrix(x.shape[1], h) @ x @ interpolation_matrix(x.shape[2], w).T
+    @staticmethod
+    def display(report: dict[str, Any]) -> Display:
+        described = report["protocol"]
+        classes = described["classes"].replace("unknown", "classes that may have been seen")
+        return Display(
+            "{method} on {benchmark}, fold {fold}, {shots}-shot, ".format(**report, **described)
+            + classes,
+            {"mIoU": report["miou"], "FB-IoU": report["fb_iou"], "mBA": report["mba"]},
+            {"mIoU if all were foreground": report["baselines"]["all_foreground_miou"]},
+            (f"mIoU over {described['episodes']} episodes", report["miou_interval"]),
+        )

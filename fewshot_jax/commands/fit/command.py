@@ -24,13 +24,13 @@ def main(arguments: Sequence[str]) -> None:
         f"{options.config} is a config of {config.method}. Leave --method out.",
     )
     config.update_from_flattened_dict(flags.parse_overrides(config, rest))
-    config = resolve(config)
+    settings = resolve(config)
     if options.hlo:  # A bad path should fail before the minutes of compiling.
         require(not options.hlo.is_dir(), f"--hlo={options.hlo} is a folder. Name a file.")
         options.hlo.parent.mkdir(parents=True, exist_ok=True)
 
     chips = topology.describe(options.topology)
-    steps = program.steps(config, devices.make_mesh(chips), chips[0].platform, lambda f: f.lower)
+    steps = program.steps(settings, devices.make_mesh(chips), chips[0].platform, lambda f: f.lower)
     print(summary.table(summary.machine(chips)))
     for name, step in steps.items():
         print(f"\nThe {name} step\n{summary.table(summary.plan(step))}", flush=True)
@@ -38,12 +38,13 @@ def main(arguments: Sequence[str]) -> None:
             f"{options.config} does not fit on {options.topology} in {name}. {_REMEDIES[name]}, "
             "or set dtype=bfloat16."
         )
-        compiled = _compile(step.program, refusal)
-        hlo = compiled.as_text() or ""
+        compiled = [_compile(each.staged, refusal) for each in step.programs]
+        hlo = "\n".join(each.as_text() or "" for each in compiled)
         if options.hlo and name == "training":
             options.hlo.write_text(hlo, encoding="utf-8")
 
-        needs, capacity = summary.needs(compiled, step.idle), topology.capacity(chips[0])
+        uses = map(summary.needs, compiled, (each.idle for each in step.programs))
+        needs, capacity = max(uses, key=lambda n: sum(n.values())), topology.capacity(chips[0])
         print(summary.table(summary.memory(needs, capacity)))
         require(sum(needs.values()) <= capacity, refusal)  # The compiler knows of no idle state.
         print("\nOn each device in a step, with the body of each loop counted once:")
@@ -71,7 +72,7 @@ def _compile(lowered: jax.stages.Lowered, refusal: str) -> jax.stages.Compiled:
     try:
         return lowered.compile()
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if error.error_code_string != "RESOURCE_EXHAUSTED":
             raise
         figure = str(error).splitlines()[0]  # The rest lists every buffer.
         raise InputError(f"{refusal}\n  {figure}") from None

@@ -1,4 +1,4 @@
-"""A config's training and evaluation steps, built from shapes for devices that need not be here."""
+"""A run's training and evaluation steps, built from shapes for devices that need not be here."""
 
 import contextvars
 import dataclasses
@@ -9,69 +9,95 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
-from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
-from fewshot_jax.evaluation.evaluator import jit_scores
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.experiment import tasks
 from fewshot_jax.models import methods
-from fewshot_jax.protocols import Batch, Tree
+from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.protocols import Batch, Method, Tree
 from fewshot_jax.runtime import devices
-from fewshot_jax.training.step import initial_state, jit_step
+from fewshot_jax.training.layout import training_layout
+from fewshot_jax.training.step import TrainState, initial_state, jit_step
 
 T = TypeVar("T")
 Stage = Callable[[jax.stages.Wrapped], Callable[..., T]]  # From a step to what takes its shapes.
 
 
+class Program(NamedTuple, Generic[T]):
+    staged: T
+    idle: int = 0  # The bytes that stay on each device meanwhile.
+
+
 class Step(NamedTuple, Generic[T]):
-    program: T
-    batch: Batch  # As shapes.
+    programs: list[Program[T]]  # Which run one after the other.
+    shape: tuple[int, ...]  # Of the batch's pictures.
     sharding: NamedSharding
     passes: int = 1
-    idle: Tree = None  # What stays on each device meanwhile, as shapes.
 
 
-def steps(config: ConfigDict, mesh: Mesh, platform: str, stage: Stage[T]) -> dict[str, Step[T]]:
-    """Lowers or exports, as `stage` does, the steps that a run of this resolved config takes."""
+def steps(settings: Settings, mesh: Mesh, platform: str, stage: Stage[T]) -> dict[str, Step[T]]:
+    """Lowers or exports, as `stage` does, the steps that a run with these settings takes."""
     context = contextvars.copy_context()
     context.run(devices.target.set, platform)
-    with jax.default_matmul_precision(config.precision):
-        return context.run(_steps, config, mesh, stage)
+    with jax.default_matmul_precision(settings.precision):
+        return context.run(_steps, settings, mesh, stage)
 
 
-def _steps(config: ConfigDict, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]]:
-    train, method = config.train, methods.build(config)
-    layout = devices.training_layout(method, train, mesh)
+def _steps(settings: Settings, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]]:
+    train, method = settings.train, methods.build(settings)
+    layout = training_layout(method, train, mesh)
     # Only the data knows how many steps its epochs take. They change no shape.
     optimizer = method.optimizer(train.steps or train.epochs)
     key = jax.eval_shape(jax.random.key, 0)
     init = functools.partial(initial_state, method, optimizer)
-    state = jax.eval_shape(init, key, backbones.shapes(config.backbone.name))
+    state = jax.eval_shape(init, key, backbones.shapes(settings.backbone.name))
 
     padding = -(train.shots + train.queries) % layout.picture_multiple
-    batch = _batch(config, train.batch_size, train.shots, train.queries + padding)
+    inputs = _inputs(settings, train.batch_size, train.shots + train.queries + padding)
+    batch = Batch(*inputs, shots=train.shots, **tasks.of(settings).labels(settings, inputs[1]))
     if train.cache_features:
         features = jax.eval_shape(method.encode, state.variables, batch.pictures)
         batch = dataclasses.replace(batch, features=jax.tree.map(_cached, features))
-    training = stage(jit_step(method, optimizer, layout))(state, batch, key, 0)
-
-    task = tasks.of(config).task(config, {})  # Nor do the classes.
-    test = _batch(
-        config, config.eval.batch_size * mesh.size, config.eval.shots, config.eval.queries
-    )
-    test = dataclasses.replace(test, void=None)  # Scoring leaves it out later, on the host.
-    evaluation = stage(jit_scores(method, task, mesh))(state.variables, test)
+    training = Program(stage(jit_step(method, optimizer, layout))(state, batch, key, 0))
     return {
-        "training": Step(training, batch, layout.batch, layout.passes),
-        "evaluation": Step(evaluation, test, devices.by_episode(mesh), idle=state.optimizer),
+        "training": Step([training], batch.pictures.shape, layout.batch, layout.passes),
+        "evaluation": _evaluation(method, state, settings, mesh, stage),
     }
 
 
-def _batch(config: ConfigDict, episodes: int, shots: int, queries: int) -> Batch:
-    shape, side = (episodes, shots + queries), config.image_size
-    pictures: Any = jax.ShapeDtypeStruct((*shape, side, side, 3), np.uint8)
-    valid: Any = jax.ShapeDtypeStruct(shape, bool)
-    return Batch(pictures, valid=valid, shots=shots, **tasks.of(config).labels(config, *shape))
+def _evaluation(
+    method: Method, state: TrainState, settings: Settings, mesh: Mesh, stage: Stage[T]
+) -> Step[T]:
+    """Follows the predictor through one batch."""
+    programs: list[Program[T]] = []
+    latest: list[Tree] = []
+
+    def run(step: jax.stages.Wrapped, *arguments: Tree) -> Tree:
+        # While the queries are encoded, the supports wait.
+        taken = {*map(id, jax.tree.leaves(arguments))}
+        waiting = _bytes([x for x in jax.tree.leaves(latest) if id(x) not in taken]) // mesh.size
+        programs.append(Program(stage(step)(*arguments), _bytes(state.optimizer) + waiting))
+        latest[:] = [step.trace(*arguments).out_info]
+        return latest[0]
+
+    scoring = settings.eval
+    inputs = functools.partial(_inputs, settings, scoring.batch_size * mesh.size)
+    predictor = Predictor.spread(method, settings, mesh).through(run, state.variables)
+    predictor.answer(*inputs(scoring.shots), inputs(scoring.queries)[0])
+    whole = inputs(scoring.shots + scoring.queries)[0]
+    return Step(programs, whole.shape, devices.by_episode(mesh))
+
+
+def _inputs(settings: Settings, episodes: int, pictures: int) -> tuple[Any, Any, Any]:
+    """Returns the shapes of a batch's pictures, masks and `valid`."""
+    shape, square = (episodes, pictures), (settings.image_size,) * 2
+    masks, valid = (jax.ShapeDtypeStruct((*shape, *sides), bool) for sides in (square, ()))
+    return jax.ShapeDtypeStruct((*masks.shape, 3), np.uint8), masks, valid
+
+
+def _bytes(shapes: Tree) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
 def _cached(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:

@@ -8,7 +8,6 @@ from tqdm import tqdm
 
 from fewshot_jax.commands.fit.collectives import Collective
 from fewshot_jax.commands.fit.program import Step
-from fewshot_jax.protocols import Tree
 
 Rows = list[tuple[str, str]]
 
@@ -20,7 +19,7 @@ def machine(chips: Sequence[Any]) -> Rows:
 
 def plan(step: Step) -> Rows:
     """Returns what is known before compiling."""
-    shape = step.batch.pictures.shape
+    shape = step.shape
     episodes, pictures, height, width, _ = step.sharding.shard_shape(shape)
     return [
         ("Batch", f"{shape[0]} × {shape[1]} pictures of {height}×{width}, with any padding"),
@@ -29,14 +28,13 @@ def plan(step: Step) -> Rows:
     ]
 
 
-def needs(compiled: jax.stages.Compiled, idle: Tree) -> dict[str, int]:
+def needs(compiled: jax.stages.Compiled, idle: int) -> dict[str, int]:
     """Returns the bytes of each device's memory, by their use."""
     stats: Any = compiled.memory_analysis()
     # The new state takes the old one's place.
     results = stats.output_size_in_bytes - stats.alias_size_in_bytes
-    held = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(idle))
     return {
-        "State and batch": stats.argument_size_in_bytes + results + held,
+        "State and batch": stats.argument_size_in_bytes + results + idle,
         "Temporaries": stats.temp_size_in_bytes,
         "Code": stats.generated_code_size_in_bytes,
     }
@@ -47,12 +45,10 @@ def memory(parts: dict[str, int], capacity: int) -> Rows:
     return [("Memory per device", total), *((f"  {use}", _bytes(n)) for use, n in parts.items())]
 
 
-def work(compiled: jax.stages.Compiled) -> Rows:
-    cost: Any = compiled.cost_analysis()
-    return [
-        ("FLOPs", tqdm.format_sizeof(cost["flops"])),
-        ("Bytes moved", _bytes(cost["bytes accessed"])),
-    ]
+def work(programs: Sequence[jax.stages.Compiled]) -> Rows:
+    costs: list[Any] = [program.cost_analysis() for program in programs]
+    flops, moved = (sum(cost.get(key, 0) for cost in costs) for key in ("flops", "bytes accessed"))
+    return [("FLOPs", tqdm.format_sizeof(flops)), ("Bytes moved", _bytes(moved))]
 
 
 def traffic(collectives: Sequence[Collective]) -> Rows:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax import Segmenter
-from fewshot_jax.models.predictor import Model
+from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.protocols import Variables
 
 SIZE = 32
@@ -57,7 +57,7 @@ class Colours:
 
 def segmenter(method=None, margin=4.0):
     variables = Variables({"margin": np.full(1, margin, "f4")}, {})
-    return Segmenter(Model(method or Colours(), variables, SIZE, "default"))
+    return Segmenter(Predictor(method or Colours(), variables, SIZE, "default"))
 
 
 def bands(*values, shape=(SIZE, SIZE), dtype=np.uint8):

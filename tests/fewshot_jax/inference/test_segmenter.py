@@ -17,13 +17,16 @@ from PIL import Image
 
 from fewshot_jax import Segmenter
 from fewshot_jax.config import resolve
+from fewshot_jax.data import loader
 from fewshot_jax.data.episodes import Episode
 from fewshot_jax.errors import InputError
+from fewshot_jax.evaluation.evaluator import evaluate
 from fewshot_jax.models import methods, model_folder
-from fewshot_jax.protocols import Batch, Example, Variables
+from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.protocols import Example, Variables
 from fewshot_jax.reading.squashing import squash_mask, squash_picture
+from fewshot_jax.runtime import devices
 from fewshot_jax.segmentation.examples import Truth
-from fewshot_jax.segmentation.task import Segmentation
 from tests import tiny
 from tests.fewshot_jax.inference.fakes import (
     BLUE,
@@ -35,6 +38,7 @@ from tests.fewshot_jax.inference.fakes import (
     bands,
     segmenter,
 )
+from tests.fewshot_jax.segmentation.listed import Listed, segmentation
 
 RED_OBJECT = bands(RED, GREY), bands(1, 0)
 GREEN_OBJECT = bands(GREY, GREEN), bands(0, 1)
@@ -201,35 +205,39 @@ def test_output_that_is_not_finite_is_refused():
     [("demo", tiny.VAT), pytest.param("taft_demo", tiny.TAFT, marks=pytest.mark.slow)],
 )
 def test_a_saved_model_gives_the_evaluators_mask(name, flags, tmp_path):
-    config = resolve(tiny.config(name, flags))
-    method = methods.build(config)
-    params, state = tiny.random_like(methods.shapes(method, config))
+    scoring = {"size": "original", "vote": "mean", "scales": (1.0,), "batch_size": 1}
+    settings = resolve(tiny.config(name, flags, **{f"eval__{k}": v for k, v in scoring.items()}))
+    method = methods.build(settings)
+    params, state = tiny.random_like(methods.shapes(method, settings))
     variables = Variables(params, jax.tree.map_with_path(positive_variances, state))
     pictures = [p[:27] for p in tiny.batch(shots=2, size=48).pictures[0]]
     masks = [p[..., 0] > 128 for p in pictures]
     squashed = np.stack([squash_picture(p, 32) for p in pictures])
     small = np.stack([squash_mask(m, 32) for m in masks])
-    batch = Batch(squashed[None], small[None], np.ones((1, 3), bool), 2)
-    evaluation = Segmentation({0: "red"}, size="original", rule="mean")
-    score = jax.jit(lambda variables: evaluation.scores(method, variables, batch)[0][0])
-    variables = centred(variables, score)
-    model_folder.save(tmp_path / "model", model_folder.ModelCard(config, [], "last", 0), variables)
+    predictor = Predictor.spread(method, settings, devices.make_mesh())
+    batch = loader.collate([Example(squashed, small, None)], 2, jax.device_count())
+    episode = *(x[:, :2] for x in (batch.pictures, batch.masks, batch.valid)), batch.pictures[:, 2:]
+    variables = centred(variables, np.asarray(predictor.using(variables).answer(*episode)[0])[0])
+    card = model_folder.ModelCard(settings, [], "last", 0)
+    model_folder.save(tmp_path / "model", card, variables)
 
     task = Segmenter.load(str(tmp_path)).condition(zip(pictures[:2], masks[:2], strict=True))
     labels = task.predict(pictures[2]).labels > 0
     assert 0.2 < labels.mean() < 0.8
-    example = Example(squashed, small, Truth(Episode(0, ("a", "b"), ("c",)), [], []))
-    expected = evaluation._mask([np.asarray(score(variables))], example, 0, labels.shape)
-    np.testing.assert_array_equal(labels, expected)
+    # With the Segmenter's mask as the truth, the evaluator must find no pixel wrong.
+    truth = Truth(Episode(3, ("a", "b"), ("c",)), [labels], [np.zeros_like(labels)])
+    examples = Listed([Example(squashed, small, truth)], shots=2)
+    (row,) = evaluate(predictor.using(variables), segmentation(settings), examples).rows
+    assert (row["tp"], row["fp"], row["fn"]) == (labels.sum(), 0, 0)
 
 
 def positive_variances(path, x):
     return 1 + np.abs(x) if path[-1].key == "var" else x
 
 
-def centred(variables, score):
+def centred(variables, logits):
     """Shifts the two logits' bias, so that an untrained model calls half the query foreground."""
-    shift = np.float32([np.median(score(variables)), 0])
+    shift = np.float32([np.median(logits[..., 1] - logits[..., 0]), 0])
     params = jax.tree.map(lambda x: x + shift if x.shape == (2,) else x, variables.params)
     return variables._replace(params=params)
 

@@ -6,7 +6,8 @@ from PIL import Image
 from fewshot_jax.config import resolve
 from fewshot_jax.data import loader
 from fewshot_jax.errors import InputError
-from fewshot_jax.matching import benchmarks, pf_pascal, pf_willow, spair, views
+from fewshot_jax.matching import pf_pascal, pf_willow, spair, views
+from fewshot_jax.matching.task import Matching
 from fewshot_jax.models.model_folder import ModelCard
 from tests import tiny
 from tests.fewshot_jax.matching import folders
@@ -15,13 +16,13 @@ from tests.fewshot_jax.matching.folders import A, B
 
 def opened(name, root, *splits, **values):
     config = resolve(tiny.config(name, [], data__root=str(root), **values))
-    return config, *benchmarks.open_splits(config, *splits)
+    return config, *Matching.open(config, *splits)
 
 
 @pytest.mark.parametrize("name", ["spair", "pf_pascal"])
 def test_a_test_pair_is_squashed_with_its_common_points_and_boxes(name, tmp_path):
-    config, test = opened(name, getattr(folders, name)(tmp_path), "test", image_size=120)
-    (example,) = test.for_testing(config)
+    _, test = opened(name, getattr(folders, name)(tmp_path), "test", image_size=120)
+    (example,) = test.for_testing()
     assert test.classes == ["cat"]
     expected = [A * (2, 3), B * (3, 1.5)]
     np.testing.assert_allclose(example.keypoints.xy[example.keypoints.valid], np.vstack(expected))
@@ -32,9 +33,9 @@ def test_a_test_pair_is_squashed_with_its_common_points_and_boxes(name, tmp_path
 
 
 def test_keypoints_stay_on_their_marks_through_mirroring_and_cropping(tmp_path):
-    settings = {"image_size": 120, "data__photometric": False, "train__steps": 3}
-    config, train = opened("pf_pascal", folders.pf_pascal(tmp_path), "train", **settings)
-    examples = train.for_training(config, slice(None))
+    settings = {"image_size": 120, "data__photometric": False}
+    _, train = opened("pf_pascal", folders.pf_pascal(tmp_path), "train", **settings)
+    examples = train.for_training(3, slice(None))
     flips, firsts = [], set()
     for example in examples:
         points = example.truth.annotation.points
@@ -50,9 +51,10 @@ def test_keypoints_stay_on_their_marks_through_mirroring_and_cropping(tmp_path):
 
 def test_the_shapes_that_fit_compiles_for_are_a_real_batchs(tmp_path):
     config, test = opened("spair", folders.spair(tmp_path), "test")
-    batch = loader.collate([*test.for_testing(config)], shots=1, episodes=3)
-    real = jax.eval_shape(lambda: {"masks": batch.masks, "keypoints": batch.keypoints})
-    assert real == benchmarks.labels(config, 3, 2)
+    batch = loader.collate([*test.for_testing()], shots=1, episodes=3)
+    real = jax.eval_shape(lambda: {"keypoints": batch.keypoints})
+    assert real == Matching.labels(config, batch.masks)
+    assert batch.masks.shape == batch.pictures.shape[:-1]
 
 
 def test_a_crop_keeps_the_box_and_a_keypoint_outside_it():
@@ -169,10 +171,11 @@ def test_settings_that_cannot_work_are_refused(tmp_path, values, cause):
 
 def test_the_protocol_names_each_departure_from_the_papers(tmp_path):
     config, test = opened("pf_willow", folders.pf_willow(tmp_path), "test")
-    card = ModelCard(tiny.config("pf_pascal", []), ["cat"], "last", 1)
-    assert test.protocol(config, card, 900)["published"]
-    config.eval.length, config.eval.size, card.config.data.name = "image", "original", "spair"
-    assert test.protocol(config, card, 12)["deviations"] == [
+    card = ModelCard(resolve(tiny.config("pf_pascal", [])), ["cat"], "last", 1)
+    assert test.protocol(card, 900)["published"]
+    test = Matching(config.replace({"eval.length": "image", "eval.size": "original"}), test.records)
+    card = ModelCard(resolve(tiny.config("spair", [])), ["cat"], "last", 1)
+    assert test.protocol(card, 12)["deviations"] == [
         "12 pairs, not 900",
         "eval.length is image, not keypoints",
         "scored at size original, not 512",
@@ -183,14 +186,14 @@ def test_the_protocol_names_each_departure_from_the_papers(tmp_path):
 def test_scoring_a_folders_training_classes_is_named(tmp_path, caplog):
     config, test = opened("pf_willow", folders.pf_willow(tmp_path), "test")
     card = ModelCard(config, ["car(G)", "cat"], "last", 1)
-    assert test.protocol(config, card, 900)["deviations"] == [
+    assert test.protocol(card, 900)["deviations"] == [
         "the model was trained on pf_willow, not pf_pascal",
         "the model was trained on the test classes car(G)",
     ]
     assert "trained on these test classes: car(G)" in caplog.text
 
     config, test = opened("pf_pascal", folders.pf_pascal(tmp_path / "pascal"), "test")
-    assert test.protocol(config, ModelCard(config, test.classes, "last", 1), 299)["published"]
+    assert test.protocol(ModelCard(config, test.classes, "last", 1), 299)["published"]
 
 
 def test_pairs_are_known_by_their_pictures_and_keypoints(tmp_path):
@@ -206,12 +209,12 @@ def test_pairs_are_known_by_their_pictures_and_keypoints(tmp_path):
 
     card = ModelCard(config, ["cat"], "last", 1, None, frozenset({min(test.pictures)}))
     named = f"the model was trained on 1 of the {len(test.pictures)} test pictures"
-    assert named in test.protocol(config, card, 900)["deviations"]
+    assert named in test.protocol(card, 900)["deviations"]
 
 
 def test_the_real_pair_lists(samples):
     folder = samples / "pair-lists"
-    config = tiny.config("pf_pascal", [], data__splits=str(folder / "pf-pascal"))
+    config = resolve(tiny.config("pf_pascal", [], data__splits=str(folder / "pf-pascal")))
     train, val, test = (pf_pascal.read_pairs(config, folder, s) for s in ("train", "val", "test"))
     assert [*map(len, (train, val, test))] == [pf_pascal.TRAINING_PAIRS, 308, pf_pascal.TEST_PAIRS]
     assert [sum(pair.flip for pair in pairs) for pairs in (train, val, test)] == [1470, 0, 0]

@@ -5,10 +5,12 @@ import types
 import numpy as np
 import pytest
 
+from fewshot_jax.config import resolve
 from fewshot_jax.matching import examples, pck
 from fewshot_jax.matching.pairs import Pair
 from fewshot_jax.matching.task import Matching
 from fewshot_jax.matching.views import View
+from tests import tiny
 
 # A source of 200 × 50 is squashed to 100², so x halves and y doubles: its points go to (50, 50),
 # (70, 50), (50, 60) and (60, 90), and its box to 50 × 70.
@@ -25,11 +27,14 @@ def row(length, size="input", alphas=(0.1,)):
         View(np.zeros((50, 200, 3), np.uint8), SOURCE, BOX),
         View(np.zeros((100, 100, 3), np.uint8), TARGET, np.array([[0.0, 0], [100, 100]])),
     ]
-    records = types.SimpleNamespace(pairs=[pair], read=lambda _: both)
+    pairs = [pair, pair._replace(class_name="bus")]
+    records = types.SimpleNamespace(pairs=pairs, read=lambda _: both)
     example = examples.PairExamples(records, int, 1, 100)[0]
     assert example.keypoints.valid.sum(1).tolist() == [4, 4]
     assert example.keypoints.valid.shape[1] > 4  # Its padding must not be scored.
-    return Matching({3: "cat"}, alphas, length, size).rows(FLOW, example)[0]
+    scoring = {"eval__alphas": alphas, "eval__length": length, "eval__size": size}
+    task = Matching(resolve(tiny.config("spair", [], **scoring)), records)
+    return task.rows([FLOW[None, None]], example)[0]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +52,7 @@ def row(length, size="input", alphas=(0.1,)):
 )
 def test_each_length(length, size, correct):
     scored = row(length, size)
-    assert (scored["class"], scored["points"], scored["correct"]) == (3, 4, [correct])
+    assert (scored["class"], scored["points"], scored["correct"]) == (1, 4, [correct])
 
 
 def test_several_alphas_and_the_identity():

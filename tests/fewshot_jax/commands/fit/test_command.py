@@ -77,6 +77,7 @@ def compiled(folder, name, topology, flags=()):
         used, capacity = map(size, rows["Memory per device"].split(" of "))
         assert size(rows["State and batch"]) < used < capacity
         assert capacity == pytest.approx(16 * 2**30, rel=0.05)
+    assert "all-gather" not in evaluation  # Each chip keeps its own episodes' supports.
     return training, collectives.find(hlo.read_text())
 
 
@@ -225,9 +226,7 @@ def test_both_steps_are_reported_and_either_may_not_fit(monkeypatch, tmp_path, c
 
 def test_idle_state_counts_towards_memory():
     step = jax.jit(abs).lower(1.0).compile()
-    alone, beside = (
-        summary.needs(step, idle) for idle in (None, [jax.ShapeDtypeStruct([9], "f4")])
-    )
+    alone, beside = (summary.needs(step, idle) for idle in (0, 36))
     assert sum(beside.values()) - sum(alone.values()) == 36
 
 

@@ -10,11 +10,11 @@ from jax.sharding import AbstractMesh
 from fewshot_jax.commands.fit import program
 from fewshot_jax.config import resolve
 from fewshot_jax.data import benchmarks, loader
-from fewshot_jax.models import methods
+from fewshot_jax.models import methods, predictor
 from fewshot_jax.runtime import devices
 from fewshot_jax.segmentation import examples
-from fewshot_jax.segmentation import task as segmentation
 from fewshot_jax.training.feature_cache import WithFeatures
+from fewshot_jax.training.layout import training_layout
 from tests import tiny
 from tests.fewshot_jax.matching import folders
 
@@ -29,12 +29,16 @@ def exported(config, chips):
 def check(config, chips, training, evaluation):
     """`training` and `evaluation` are the episodes and pictures that each chip must get."""
     for step, share in zip(exported(config, chips).values(), (training, evaluation), strict=True):
-        module, pictures = step.program, step.batch.pictures
-        assert (module.platforms, module.nr_devices) == (("tpu",), chips)
-        given = zip(module.in_avals, module.in_shardings_jax(step.sharding.mesh), strict=True)
-        (sharding,) = [s for x, s in given if x.shape == pictures.shape]
-        assert sharding.shard_shape(pictures.shape)[:2] == share
-        assert "callback" not in module.mlir_module()  # A step must not wait for its host.
+        shares = []
+        for module, _ in step.programs:
+            assert (module.platforms, module.nr_devices) == (("tpu",), chips)
+            assert "callback" not in module.mlir_module()  # A step must not wait for its host.
+            given = zip(module.in_avals, module.in_shardings_jax(step.sharding.mesh), strict=True)
+            shares += [
+                s.shard_shape(x.shape)[:2] for x, s in given if x.shape[2:] == step.shape[2:]
+            ]
+        assert {episodes for episodes, _ in shares} == {share[0]}
+        assert sum(pictures for _, pictures in shares) == share[1]
 
 
 @pytest.mark.parametrize(
@@ -62,19 +66,21 @@ def test_the_papers_taft_and_a_small_matcher_lower_for_a_v5e_16():
 
 
 def test_an_operation_that_only_a_cpu_has_is_found(monkeypatch):
-    def scores(task, method, variables, batch):
-        return jnp.linalg.eigvals(batch.masks.astype(float))
+    def encode(method, scales, variables, pictures):
+        return jnp.linalg.eigvals(pictures[..., 0].astype(float))
 
-    monkeypatch.setattr(segmentation.Segmentation, "scores", scores)
+    monkeypatch.setattr(predictor, "_encode", encode)
     monkeypatch.setattr(program, "jit_step", lambda *_: jax.jit(lambda *shapes: 0))  # For speed.
     with pytest.raises(NotImplementedError, match=r"eig.*tpu"):
         exported(tiny.config("taft_demo", tiny.TAFT), 4)
 
 
-def test_only_training_on_ones_own_data_takes_void():
+def test_training_on_ones_own_data_takes_void(monkeypatch):
+    monkeypatch.setattr(predictor.Predictor, "answer", lambda *_: None)  # For speed.
     config = resolve(tiny.config("taft_demo", tiny.TAFT, data__name="custom"))
-    steps = program.steps(config, devices.make_mesh(), "tpu", lambda step: lambda *shapes: None)
-    assert [step.batch.void is not None for step in steps.values()] == [True, False]
+    steps = program.steps(config, devices.make_mesh(), "tpu", lambda step: lambda *shapes: shapes)
+    batch = steps["training"].programs[0].staged[1]
+    assert batch.void == batch.masks
 
 
 def shapes(tree):
@@ -98,18 +104,26 @@ def test_shapes_alone_give_the_batches_that_real_episodes_do(name, flags):
         return arguments
 
     steps = program.steps(config, mesh, "tpu", lambda step: functools.partial(note, step))
-    assert seen == [("tpu", "highest")] * 2
+    assert seen == [("tpu", "highest")] * 5
     assert devices.platform() == jax.default_backend()
 
-    method, (variables, test_batch) = methods.build(config), steps["evaluation"].program
+    arguments, idle = zip(*steps["evaluation"].programs, strict=True)
+    (variables, supports), (*_, masks, valid), (_, queries), (_, kept, _) = arguments
+    waiting = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept)) // 2
+    assert [x - idle[0] for x in idle] == [0, 0, waiting, 0]
+    assert idle[0] > 0  # The optimiser's state.
+
+    method = methods.build(config)
     train, test = benchmarks.open_splits(config, "train", "test")
     episodes = examples.for_training(config, train)
     if config.train.cache_features:
         episodes = WithFeatures(episodes, method, tiny.random_like(variables))
     group = [episodes[i] for i in range(config.train.batch_size)]
-    multiple = devices.training_layout(method, config.train, mesh).picture_multiple
+    multiple = training_layout(method, config.train, mesh).picture_multiple
     real = loader.collate(group, episodes.shots, pictures=multiple)
-    assert shapes(steps["training"].program[1]) == shapes(real)
+    assert shapes(steps["training"].programs[0].staged[1]) == shapes(real)
 
     episodes = examples.for_testing(config, test)
-    assert shapes(test_batch) == shapes(loader.collate([episodes[0]], episodes.shots, 4))
+    real, k = loader.collate([episodes[0]], episodes.shots, 4), episodes.shots
+    expected = real.pictures[:, :k], real.masks[:, :k], real.valid[:, :k], real.pictures[:, k:]
+    assert shapes((supports, masks, valid, queries)) == shapes(expected)

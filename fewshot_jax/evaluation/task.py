@@ -1,0 +1,84 @@
+"""All that a run and the evaluator know about segmentation or matching."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
+
+from fewshot_jax.config.settings import Settings
+from fewshot_jax.data.splits import SplitName
+from fewshot_jax.evaluation.intervals import Interval
+from fewshot_jax.evaluation.pictures import Picture
+from fewshot_jax.evaluation.report import Display
+from fewshot_jax.models.model_folder import ModelCard
+from fewshot_jax.protocols import Example, Examples, Row, Tree
+
+
+class Task(Protocol):
+    """What is asked of a method on one split of the data, and how its answers are scored."""
+
+    @classmethod
+    def open(cls, settings: Settings, *names: SplitName) -> Sequence[Self]: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    # The data, by which a run knows whether it may resume and what its model has seen.
+
+    @property
+    def classes(self) -> list[str]: ...
+
+    @property
+    def epoch(self) -> int:
+        """In episodes."""
+
+    @property
+    def contents(self) -> str:
+        """A digest of the pictures and their labels, whatever their files are called."""
+
+    @property
+    def names_digest(self) -> str:
+        """A digest of the lists alone, by which a run of format 1 knows its data."""
+
+    @property
+    def pictures(self) -> frozenset[str]:
+        """A digest of each picture."""
+
+    @property
+    def former(self) -> "Task | None":
+        """This split as the first release made it, where that differs."""
+
+    @property
+    def held_out(self) -> tuple[str, Any]:
+        """What sets this split apart from the others, "classes" or "pairs", and which ones."""
+
+    # Its episodes.
+
+    def for_training(self, steps: int, share: slice) -> Examples:
+        """This host needs only the `share` of each episode's pictures."""
+
+    def for_validation(self) -> Examples: ...
+
+    def for_testing(self) -> Examples: ...
+
+    @staticmethod
+    def labels(settings: Settings, masks: Tree) -> dict[str, Tree]:
+        """Returns the shapes of what a training batch has beside `masks`, without reading data."""
+
+    # Their scores. `scores` are one episode's part of the predictor's.
+
+    def rows(self, scores: Tree, example: Example) -> list[Row]:
+        """Returns a row of counts for each query."""
+
+    def picture(self, scores: Tree, example: Example) -> Picture:
+        """Draws a strip of the contact sheet."""
+
+    def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
+        """Returns the metrics. The first one ranks checkpoints."""
+
+    def intervals(self, rows: Sequence[Row]) -> dict[str, Interval | None]:
+        """Returns 95% intervals by name, which only the final report pays for."""
+
+    def protocol(self, card: ModelCard, episodes: int) -> dict[str, Any]:
+        """States how the model is scored."""
+
+    @staticmethod
+    def display(report: dict[str, Any]) -> Display: ...
