@@ -18,8 +18,8 @@ from fewshot_jax.models.predictor import Predictor, finite
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.keypoints import read_keypoints
 from fewshot_jax.reading.pictures import read_picture
-from fewshot_jax.runtime import devices, stopping
-from fewshot_jax.runtime.results import OVERWRITE_HELP, Results, json_bytes
+from fewshot_jax.runtime import devices, files, stopping
+from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
 
 FORMAT_VERSION = 1
@@ -63,7 +63,7 @@ def _listed(names: Sequence[str], points: Points, moved: Points) -> bytes:
         {"name": name, "from": start.tolist(), "to": end.round(2).tolist()}
         for name, start, end in zip(names, points, moved, strict=True)
     ]
-    return json_bytes("matches", FORMAT_VERSION, {"matches": matches})
+    return files.json_bytes("matches", FORMAT_VERSION, {"matches": matches})
 
 
 def _drawn(

@@ -1,6 +1,6 @@
 """All that a run and the evaluator know about segmentation or matching."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol, Self
 
 from fewshot_jax.config.settings import Settings
@@ -57,7 +57,8 @@ class Task(Protocol):
 
     def for_validation(self) -> Examples: ...
 
-    def for_testing(self) -> Examples: ...
+    def for_testing(self, trained: Collection[str] = ()) -> Examples:
+        """Listed episodes may name no picture that the model `trained` on, by its digest."""
 
     @staticmethod
     def labels(settings: Settings, masks: Tree) -> dict[str, Tree]:
@@ -77,8 +78,8 @@ class Task(Protocol):
     def intervals(self, rows: Sequence[Row]) -> dict[str, Interval | None]:
         """Returns 95% intervals by name, which only the final report pays for."""
 
-    def protocol(self, card: ModelCard, episodes: int) -> dict[str, Any]:
-        """States how the model is scored."""
+    def protocol(self, card: ModelCard, tested: Any) -> dict[str, Any]:
+        """States how the model is scored on what `for_testing` gave."""
 
     @staticmethod
     def display(report: dict[str, Any]) -> Display: ...

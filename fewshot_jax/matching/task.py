@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence, Sized
 from typing import Any, Self
 
 import jax
@@ -70,7 +70,7 @@ class Matching:
         limit = min(scoring.episodes or self.epoch, scoring.validation_episodes)
         return examples.for_scoring(self.settings, self.records, limit)
 
-    def for_testing(self) -> Examples:
+    def for_testing(self, trained: Collection[str] = ()) -> Examples:
         return examples.for_scoring(self.settings, self.records, self.settings.eval.episodes)
 
     @staticmethod
@@ -112,8 +112,8 @@ class Matching:
     def intervals(self, rows: Sequence[Row]) -> dict[str, Interval | None]:
         return {"pck_interval": pck.interval(rows)}
 
-    def protocol(self, card: ModelCard, episodes: int) -> dict[str, Any]:
-        return benchmarks.describe(self.settings, card, self.classes, self.pictures, episodes)
+    def protocol(self, card: ModelCard, tested: Sized) -> dict[str, Any]:
+        return benchmarks.describe(self.settings, card, self.classes, self.pictures, len(tested))
 
     @staticmethod
     def display(report: dict[str, Any]) -> Display:

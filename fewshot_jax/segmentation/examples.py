@@ -135,10 +135,12 @@ def for_validation(settings: Settings, split: Split) -> SegmentationExamples:
     return _fixed(settings, split, _sample(settings.eval, split, count))
 
 
-def for_testing(settings: Settings, split: Split) -> SegmentationExamples:
+def for_testing(
+    settings: Settings, split: Split, trained: Collection[str] = ()
+) -> SegmentationExamples:
     scoring = settings.eval
     if scoring.episode_file:
-        listed = episode_files.read(user_path(scoring.episode_file), split, scoring.shots)
+        listed = episode_files.read(user_path(scoring.episode_file), split, scoring.shots, trained)
         return _fixed(settings, split, listed[: scoring.episodes])
     return _fixed(settings, split, _sample(scoring, split, _count(settings, split)))
 

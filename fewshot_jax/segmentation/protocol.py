@@ -1,5 +1,6 @@
 """States how a score was measured. Protocol moves scores more than most methods do."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,22 @@ from fewshot_jax.segmentation import examples
 _INPUT_SIZES = {"pascal": 473, "coco": 417, "fss": 473}
 
 
-def describe(settings: Settings, split: Split, card: ModelCard, episodes: int) -> dict[str, Any]:
+def describe(
+    settings: Settings, split: Split, card: ModelCard, shots: Sequence[int]
+) -> dict[str, Any]:
+    """Takes the number of supports in each episode."""
     scoring, lists, records = settings.eval, split.lists, split.records
     data_set = {records.picture_digest(id_) for id_ in records.digests}
     copies: dict[str, set[str]] = {}
     for id_ in records.digests:
         copies.setdefault(lists.original(id_), set()).add(records.picture_digest(id_))
     tested = {id_: copies[lists.original(id_)] for id_, _ in lists.lines}
-    seen = overlap.find(card, [*lists.names.values()], [*tested.values()], data_set)
+    seen = overlap.find(card, [*lists.names.values()], [*tested.values()], data_set, split.unnamed)
     overlap.warn(seen.classes)
+    episodes, short = len(shots), sum(count < scoring.shots for count in shots)
     departures = {
         **_in_scoring(settings, split, episodes),
+        f"{short} episodes have under {scoring.shots} supports": short,
         **_in_training(settings, card, seen, lists.published),
     }
     # Which of its pictures these have depends on the fold.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -63,7 +63,8 @@ class Segmentation:
     def names_digest(self) -> str:
         # Published lists stay the same whatever the masks, so their source counts too.
         lists = self.split.lists
-        return files.digest([lists.published and self.split.masks, lists.lines])
+        lines = [(id_, lists.numbers.get(c, c)) for id_, c in lists.lines]
+        return files.digest([lists.published and self.split.masks, lines])
 
     @property
     def pictures(self) -> frozenset[str]:
@@ -88,8 +89,8 @@ class Segmentation:
     def for_validation(self) -> Examples:
         return examples.for_validation(self.settings, self.split)
 
-    def for_testing(self) -> Examples:
-        return examples.for_testing(self.settings, self.split)
+    def for_testing(self, trained: Collection[str] = ()) -> Examples:
+        return examples.for_testing(self.settings, self.split, trained)
 
     @staticmethod
     def labels(settings: Settings, masks: Tree) -> dict[str, Tree]:
@@ -137,8 +138,9 @@ class Segmentation:
     def intervals(self, rows: Sequence[Row]) -> dict[str, Interval | None]:
         return {"miou_interval": intervals.interval(intervals.miou(rows))}
 
-    def protocol(self, card: ModelCard, episodes: int) -> dict[str, Any]:
-        return protocol.describe(self.settings, self.split, card, episodes)
+    def protocol(self, card: ModelCard, tested: examples.SegmentationExamples) -> dict[str, Any]:
+        shots = [len(tested.sampler(i).supports) for i in range(len(tested))]
+        return protocol.describe(self.settings, self.split, card, shots)
 
     @staticmethod
     def display(report: dict[str, Any]) -> Display:

@@ -172,10 +172,10 @@ def test_settings_that_cannot_work_are_refused(tmp_path, values, cause):
 def test_the_protocol_names_each_departure_from_the_papers(tmp_path):
     config, test = opened("pf_willow", folders.pf_willow(tmp_path), "test")
     card = ModelCard(resolve(tiny.config("pf_pascal", [])), ["cat"], "last", 1)
-    assert test.protocol(card, 900)["published"]
+    assert test.protocol(card, range(900))["published"]
     test = Matching(config.replace({"eval.length": "image", "eval.size": "original"}), test.records)
     card = ModelCard(resolve(tiny.config("spair", [])), ["cat"], "last", 1)
-    assert test.protocol(card, 12)["deviations"] == [
+    assert test.protocol(card, range(12))["deviations"] == [
         "12 pairs, not 900",
         "eval.length is image, not keypoints",
         "scored at size original, not 512",
@@ -186,14 +186,14 @@ def test_the_protocol_names_each_departure_from_the_papers(tmp_path):
 def test_scoring_a_folders_training_classes_is_named(tmp_path, caplog):
     config, test = opened("pf_willow", folders.pf_willow(tmp_path), "test")
     card = ModelCard(config, ["car(G)", "cat"], "last", 1)
-    assert test.protocol(card, 900)["deviations"] == [
+    assert test.protocol(card, range(900))["deviations"] == [
         "the model was trained on pf_willow, not pf_pascal",
         "the model was trained on the test classes car(G)",
     ]
     assert "trained on these test classes: car(G)" in caplog.text
 
     config, test = opened("pf_pascal", folders.pf_pascal(tmp_path / "pascal"), "test")
-    assert test.protocol(ModelCard(config, test.classes, "last", 1), 299)["published"]
+    assert test.protocol(ModelCard(config, test.classes, "last", 1), range(299))["published"]
 
 
 def test_pairs_are_known_by_their_pictures_and_keypoints(tmp_path):
@@ -209,7 +209,7 @@ def test_pairs_are_known_by_their_pictures_and_keypoints(tmp_path):
 
     card = ModelCard(config, ["cat"], "last", 1, None, frozenset({min(test.pictures)}))
     named = f"the model was trained on 1 of the {len(test.pictures)} test pictures"
-    assert named in test.protocol(card, 900)["deviations"]
+    assert named in test.protocol(card, range(900))["deviations"]
 
 
 def test_the_real_pair_lists(samples):

@@ -4,7 +4,9 @@ import pytest
 from fewshot_jax.config import flags, resolve
 from fewshot_jax.data import benchmarks, loader, splits
 from fewshot_jax.errors import InputError
+from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.segmentation import examples
+from fewshot_jax.segmentation.task import Segmentation
 from tests.fewshot_jax.data import folders
 
 
@@ -85,6 +87,14 @@ def test_an_episode_file_replaces_the_sampler(split, tmp_path):
     path.write_text("4 0 2\n1 0 5\n")
     listed = examples.for_testing(config(eval__episode_file=str(path), eval__episodes=1), split)
     assert [example.truth.episode for example in listed] == [(0, ("2",), ("4",))]
+
+
+def test_listed_episodes_with_too_few_supports_are_a_deviation(split, tmp_path):
+    path = tmp_path / "episodes.txt"
+    path.write_text("4 0 2\n1 0 5 2\n5 0 1\n")
+    task = Segmentation(config(eval__episode_file=str(path), shots=2), split)
+    described = task.protocol(ModelCard(task.settings, ["cat"], "last", 1), task.for_testing())
+    assert "2 episodes have under 2 supports" in described["deviations"]
 
 
 def test_several_queries_need_the_class_sampler(split):

@@ -33,7 +33,7 @@ def describe(
     config = resolve(tiny.config(name, flags.split()))
     card = ModelCard(config, list(trained), "last", 1, None, frozenset(pictures))
     split = split_of(dict(enumerate(tested)), published, masks)
-    return protocol.describe(config, split, card, episodes)
+    return protocol.describe(config, split, card, [config.eval.shots] * episodes)
 
 
 def test_each_papers_protocol_is_published_for_either_method():
@@ -133,6 +133,6 @@ def test_pictures_that_the_model_trained_on_are_counted(pictures, stated):
 def test_a_coco_model_has_seen_every_pascal_class():
     split = split_of(dict(enumerate(pascal.CLASSES)))
     card = ModelCard(resolve(tiny.config("coco", [])), list(coco.CLASSES), "last", 1)
-    described = protocol.describe(resolve(tiny.config("pascal", [])), split, card, 1000)
+    described = protocol.describe(resolve(tiny.config("pascal", [])), split, card, [1] * 1000)
     assert described["seen_classes"] == list(pascal.CLASSES)
     assert described["deviations"][0] == "the model was trained on coco"
