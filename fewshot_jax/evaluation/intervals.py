@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.special
-from jaxtyping import Float, Int
+from jaxtyping import Int, Real
 
 from fewshot_jax.protocols import Row
 
 Interval = tuple[float, float]
-Column = Float[np.ndarray, " rows"]
+Column = Real[np.ndarray, " rows"]
 
 MIN_QUERIES = 10  # Different pictures. Fewer say too little about their own spread.
 

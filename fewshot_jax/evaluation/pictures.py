@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 from PIL import Image, ImageDraw
 
-Picture = UInt8[np.ndarray, "h w 3"]
+Picture = UInt8[np.ndarray, "_h _w 3"]
 
 BLUE, GREEN, RED = (40, 120, 255), (30, 220, 90), (255, 50, 70)
 _PANEL, _CAPTION, _GAP = 224, 20, 4

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fewshot_jax.inference import supports as reading
+from fewshot_jax.inference.pairs import as_source
 from fewshot_jax.inference.prediction import Prediction
 from fewshot_jax.models import margins
 from fewshot_jax.models.predictor import Predictor, finite, locate
@@ -39,7 +40,7 @@ class SegmentationTask:
 
     def predict(self, query: Source) -> Prediction:
         """Segments one picture: a path, a PIL image, or an RGB array of any size."""
-        picture, model = read_picture(reading.as_source(query)), self._model
+        picture, model = read_picture(as_source(query)), self._model
         features = model.encode(squash_picture(picture, model.size)[None, None])
         scores = jax.device_get([model.predict(c.supports, features) for c in self._classes])
         cast = (margins.of(logits[0, 0]) for (logits,) in scores)

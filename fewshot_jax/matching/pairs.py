@@ -35,7 +35,7 @@ def lists_folder(settings: Settings, usual: Path) -> Path:
 
 
 def annotation(
-    points: Sequence[Float[np.ndarray, "points 2"]],
+    points: Sequence[Float[np.ndarray, "_points 2"]],
     boxes: Sequence[Float[np.ndarray, "2 2"] | None] = (None, None),
 ) -> Annotation:
     """Keeps the points that both pictures show. The extent of its points stands in for no box."""

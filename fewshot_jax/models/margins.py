@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 # The foreground's logit less the background's.
-Margins: TypeAlias = Float[np.ndarray, "votes _rows _columns"]
+Margins: TypeAlias = Float[np.ndarray, "_votes _rows _columns"]
 
 
 def of(logits: Float[np.ndarray, "votes rows columns 2"]) -> Margins:

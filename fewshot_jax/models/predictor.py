@@ -193,6 +193,3 @@ def _rescale(x: Shaped[Array, "..."], scale: float) -> Shaped[Array, "..."]:
     if x.dtype == bool:
         return jax.image.resize(x, shape, "nearest")
     return jax.image.resize(x.astype(jnp.float32), shape, "linear", antialias=False)
-
-
-Model = Predictor  # Until its callers have moved.

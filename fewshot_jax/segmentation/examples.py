@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool
 
 from fewshot_jax.config.settings import Eval, Settings
 from fewshot_jax.data import augment, episode_files, episodes
@@ -15,12 +15,12 @@ from fewshot_jax.data.records import Mask, Records
 from fewshot_jax.data.splits import Split
 from fewshot_jax.data.zoom import zoom
 from fewshot_jax.errors import require
+from fewshot_jax.evaluation.pictures import Picture
 from fewshot_jax.protocols import Example
 from fewshot_jax.reading.squashing import resize_mask, squash_mask, squash_picture
 from fewshot_jax.runtime.files import user_path
 
-Picture = UInt8[np.ndarray, "h w 3"]
-Masks = Bool[np.ndarray, "n h w"]  # The class's, and in training on one's own data also void.
+Masks = Bool[np.ndarray, "n _h _w"]  # The class's, and in training on one's own data also void.
 Augmentation = Callable[[Picture, Masks, np.random.Generator], tuple[Picture, Masks]]
 
 _BALANCED_EPISODES_PER_CLASS = 6000
