@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Bool, UInt8
 from PIL import Image
 
 from fewshot_jax.errors import InputError, require
@@ -84,7 +84,7 @@ def _embedded(image: Path, mask: Source) -> bytes:
     raise InputError(f"{image} has no picture inside. Give the picture's own file.")
 
 
-def _squash(mask: Mask, size: int, name: str) -> Mask:
+def _squash(mask: Mask, size: int, name: str) -> Bool[np.ndarray, "s s"]:
     squashed = squash_mask(mask, size)
     area = np.count_nonzero(mask)
     if area < _SMALL * mask.size or not squashed.any():

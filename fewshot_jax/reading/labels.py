@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Integer
 from PIL import Image
 
 from fewshot_jax.errors import InputError, require
@@ -23,7 +23,7 @@ def read(path: Path, classes: int) -> tuple[dict[int, Mask], Mask]:
     return {label - 1: labels == label for label in present}, labels == VOID
 
 
-def _read_sbd(path: Path) -> Int[np.ndarray, "h w"]:
+def _read_sbd(path: Path) -> Integer[np.ndarray, "h w"]:
     import scipy.io  # Slow to import, and rarely needed.
 
     with path.open("rb") as file:

@@ -333,7 +333,7 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
     return _Reading(kind, codes, (background,), void, "colours" if exact else None, not crisp)
 
 
-def _background(codes: Codes, among: paints.Values, request: _Request, slack: int) -> int:
+def _background(codes: Codes, among: paints.Paints, request: _Request, slack: int) -> int:
     if request.background is not None or request.kind == "colours":
         return paints.match(among, _code(request.background, BLACK), slack)
     black, white = paints.match(among, BLACK, slack), paints.match(among, WHITE, slack)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Integer
 
-Codes = Int[np.ndarray, "h w"]
-Values = Int[np.ndarray, "values"]
+Codes = Integer[np.ndarray, "h w"]
+Values = Integer[np.ndarray, "values"]
+Paints = Integer[np.ndarray, "paints"]
 
 BLACK, WHITE, GREY = 0, 0xFFFFFF, 0x010101
 _NEAR = 32  # How far compression moves a channel.
@@ -33,12 +34,12 @@ class Census(NamedTuple):
         return bool((~self.solid).sum() > max(_FEW, self.solid.sum()))
 
 
-def pack(colours: UInt8[np.ndarray, "*shape 3"]) -> Int[np.ndarray, "*shape"]:
+def pack(colours: Integer[np.ndarray, "*shape 3"]) -> Integer[np.ndarray, "*shape"]:
     red, green, blue = (colours[..., i].astype(np.int32) for i in range(3))
     return red << 16 | green << 8 | blue
 
 
-def unpack(codes: Int[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape 3"]:
+def unpack(codes: Integer[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape 3"]:
     return np.stack([codes >> 16, codes >> 8 & 255, codes & 255], -1).astype(np.float32)
 
 
@@ -54,12 +55,12 @@ def census(codes: Codes) -> Census:
     return Census(values, counts, inner)
 
 
-def paints(found: Census, lossy: bool) -> Values:
+def paints(found: Census, lossy: bool) -> Paints:
     """Returns the colours that were meant, the background's included."""
     return _blurred_paints(found) if lossy or found.blurred else _crisp_paints(found)
 
 
-def _crisp_paints(found: Census) -> Values:
+def _crisp_paints(found: Census) -> Paints:
     values, counts, _ = found
     main = found.solid | np.isin(values, (BLACK, WHITE))
     main[counts.argmax()] = True
@@ -73,7 +74,7 @@ def _crisp_paints(found: Census) -> Values:
     return values[main | ~_between(unpack(values), unpack(values[main]), _NEAR / 2)]
 
 
-def _blurred_paints(found: Census) -> Values:
+def _blurred_paints(found: Census) -> Paints:
     values, counts, inner = found
     kept = [values[counts.argmax()]]
     areas = np.flatnonzero(found.solid & (inner > 36))  # More than one flat JPEG block.
@@ -102,7 +103,7 @@ def _between(
     return blend
 
 
-def leaves_out(found: Census, among: Values) -> bool:
+def leaves_out(found: Census, among: Paints) -> bool:
     """Whether more than a few pixels have a hue that no mix of these paints has.
 
     Brightness does not count, since JPEG blurs it apart from the hue.
@@ -111,7 +112,7 @@ def leaves_out(found: Census, among: Values) -> bool:
     return len(among) > 1 and bool(found.counts[~mixed].sum() > 2 * _FEW)
 
 
-def _nearest(values: Values, among: Values) -> tuple[Values, Float[np.ndarray, "values"]]:
+def _nearest(values: Values, among: Paints) -> tuple[Values, Float[np.ndarray, "values"]]:
     best, least = np.zeros_like(values), np.full(len(values), np.inf)
     for paint in among:
         distance = _distance(values, paint)
@@ -120,7 +121,7 @@ def _nearest(values: Values, among: Values) -> tuple[Values, Float[np.ndarray, "
     return best, least
 
 
-def sharpen(codes: Codes, found: Census, among: Values) -> Codes:
+def sharpen(codes: Codes, found: Census, among: Paints) -> Codes:
     """Replaces each shade by a paint."""
     if np.array_equal(among, found.values):
         return codes
@@ -139,7 +140,7 @@ def sharpen(codes: Codes, found: Census, among: Values) -> Codes:
     return best[positions][~unsure][closest.astype(np.intp) - 1]
 
 
-def is_photo(codes: Codes, found: Census, among: Values) -> bool:
+def is_photo(codes: Codes, found: Census, among: Paints) -> bool:
     """In a mask, shades between paints only form slopes. In a photo, also plains and grain."""
     if len(found.values) <= 2 * _FEW or not found.blurred:
         return False
@@ -156,7 +157,7 @@ def is_photo(codes: Codes, found: Census, among: Values) -> bool:
     return bool(odd.sum() > max(_FEW, painted.sum() / 25))
 
 
-def match(among: Values, colour: int, slack: int) -> int:
+def match(among: Paints, colour: int, slack: int) -> int:
     """Returns the paint that compression made of `colour`, or else `colour` itself."""
     distance = _distance(among, colour)
     return int(among[distance.argmin()]) if distance.min() <= slack else colour

@@ -105,7 +105,7 @@ def _open(source: Path | bytes) -> Image.Image:
 def _orientation(image: Image.Image) -> int:
     try:
         # PNG's own `getexif` would decode the pixels.
-        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, struct.error):
         return 1  # Viewers ignore damaged EXIF too.
     return int(value) if value in range(1, 9) else 1

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
-from jaxtyping import Int
+from jaxtyping import Integer
 from PIL import Image
 
 from fewshot_jax.errors import InputError, require
@@ -35,7 +35,7 @@ def read(path: Path, classes: int) -> tuple[dict[int, Mask], Mask]:
     return {label - 1: labels == label for label in present}, labels == VOID
 
 
-def _read_sbd(path: Path) -> Int[np.ndarray, "h w"]:
+def _read_sbd(path: Path) -> Integer[np.ndarray, "h w"]:
     with path.open("rb") as file:
         try:
             # MATLAB stores columns first, and OpenCV and Pillow want rows.
