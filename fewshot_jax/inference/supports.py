@@ -9,7 +9,7 @@ from jaxtyping import Bool, UInt8
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.inference import classes, pairs
-from fewshot_jax.inference.pairs import Support, as_source  # noqa: F401
+from fewshot_jax.inference.pairs import Support
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import BLUR, KINDS, Colour, Key, Mask
 

@@ -147,7 +147,7 @@ def _palette(image: Image.Image) -> UInt8[np.ndarray, "256 channels"]:
 
 def _holds_ids(used: paints.Values, entries: UInt8[np.ndarray, "values channels"]) -> bool:
     """Programs that shrink files write palettes too, with the background at any index."""
-    colours = paints.pack(entries)
+    colours = paints.pack(entries[:, :3])
     if used[-1] == 255 and set(used) <= {0, 255}:
         return bool(colours[-1] == _VOID_COLOUR)
     if used[-1] <= 1 and WHITE in colours and set(colours) <= {BLACK, WHITE}:

@@ -92,7 +92,7 @@ def _number(cell: str, where: str, decimal_comma: bool) -> float:
 
 
 def _separator(text: str) -> str:
-    """`csv.Sniffer` takes a decimal comma, or a space after a comma, for the separator."""
+    """`csv.Sniffer` takes Excel's decimal commas for separators, and gives up on a title."""
     bare = _INERT.sub("", text.strip())
     commonest = max(";\t,", key=bare.count)
     return commonest if commonest in bare else " " if " " in bare else ","
