@@ -37,10 +37,10 @@ def main(arguments: Sequence[str]) -> None:
     queries.check_apart([*pictures, *masks, *paths], folders)
 
     model = locate(options.model)
-    config = model_folder.read_card(model).config
-    methods.check_task(config, "segmentation", model)
+    settings = model_folder.read_card(model).settings
+    methods.check_task(settings, "segmentation", model)
     read = supports.read(
-        options.support, config.image_size, names, options.mask_kind, options.drawn_on, flags=True
+        options.support, settings.image_size, names, options.mask_kind, options.drawn_on, flags=True
     )
     outputs.check(read.legend)
     for (id_, name), shown in zip(read.legend.classes[1:], read.shown, strict=True):
