@@ -12,10 +12,12 @@ import numpy as np
 from jaxtyping import Array, Float, Real
 
 from fewshot_jax.backbones import hub
-from fewshot_jax.backbones.features import Features
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.protocols import Tree
 from fewshot_jax.runtime import plugins, tensors
+
+# The outputs of a backbone's blocks, in named groups.
+Features = dict[str, tuple[Float[Array, "*_batch _h _w _dim"], ...]]
 
 
 class Preprocessing(NamedTuple):
@@ -39,7 +41,9 @@ class Backbone(NamedTuple):
 
 @functools.cache
 def find(name: str) -> Backbone:
-    return plugins.find("fewshot_jax.backbones", name, "backbone.name").load()
+    found = plugins.find("fewshot_jax.backbones", name, "backbone.name").load()
+    require(isinstance(found, Backbone), f"The entry point {name} must be a Backbone, not {found}.")
+    return found
 
 
 def build(name: str, **fields: Any) -> nn.Module:

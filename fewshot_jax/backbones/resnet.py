@@ -13,7 +13,8 @@ from fewshot_jax.backbones import Backbone, Features, Preprocessing
 from fewshot_jax.layers import EPSILON, pointwise
 from fewshot_jax.runtime.tensors import Renames, fill_from_torch
 
-Norm = Callable[..., Float[Array, "*batch h w dim"]]
+Map = Float[Array, "*batch h w dim"]
+Norm = Callable[..., Map]
 
 TORCH_NAMES: Renames = (
     (r"^(params|batch_stats)/", ""),
@@ -24,16 +25,14 @@ TORCH_NAMES: Renames = (
 _TORCH_UNUSED = r"^fc\.|num_batches_tracked$"
 
 
-def batch_norm(
-    x: Float[Array, "*batch h w dim"], *, valid: Bool[Array, "*batch"] | None, name: str
-) -> Float[Array, "*batch h w dim"]:
+def batch_norm(x: Map, *, valid: Bool[Array, "*batch"] | None, name: str) -> Map:
     """Trains on the statistics of the `valid` pictures. Without them, uses the running ones."""
     norm = nn.BatchNorm(valid is None, momentum=0.9, epsilon=EPSILON, dtype=x.dtype, name=name)
     return norm(x, mask=None if valid is None else valid[..., None, None, None])
 
 
 def _conv(
-    x: Float[Array, "*batch h w dim"], features: int, size: int, stride: int = 1, *, name: str
+    x: Map, features: int, size: int, stride: int = 1, *, name: str
 ) -> Float[Array, "*batch h2 w2 features"]:
     conv = functools.partial(nn.Conv, use_bias=False, dtype=x.dtype, name=name)
     product = pointwise if size == 1 else None
@@ -46,9 +45,7 @@ class Block(nn.Module):
     bottleneck: bool
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch h w dim"], norm: Norm
-    ) -> Float[Array, "batch h2 w2 features"]:
+    def __call__(self, x: Map, norm: Norm) -> Float[Array, "*batch h2 w2 features"]:
         """Returns the residual sum, before its ReLU."""
         if self.bottleneck:
             y = nn.relu(norm(_conv(x, self.width, 1, name="conv1"), name="bn1"))

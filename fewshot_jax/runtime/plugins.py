@@ -11,7 +11,7 @@ def find(group: str, name: str, key: str) -> metadata.EntryPoint:
     found = {entry.value: entry for entry in entries.select(name=name)}
     require(
         found,
-        f"{key} is {name!r}. Choose from {', '.join(entry.name for entry in entries)}, or install "
+        f"{key} is {name!r}. Choose from {', '.join(sorted(entries.names))}, or install "
         f"the package that has the entry point {name!r} in the group {group}.",
     )
     require(

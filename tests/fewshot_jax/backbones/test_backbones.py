@@ -1,3 +1,5 @@
+from importlib import metadata
+
 import flax.linen as nn
 import huggingface_hub
 import jax
@@ -7,7 +9,7 @@ import safetensors.numpy
 
 from fewshot_jax import backbones
 from fewshot_jax.errors import InputError
-from fewshot_jax.runtime import tensors
+from fewshot_jax.runtime import plugins, tensors
 from tests.reference import recipe
 
 
@@ -93,3 +95,10 @@ def test_weights_have_flaxs_names_unless_the_backbone_says_otherwise(pointwise, 
     safetensors.numpy.save_file({"mix.weight": np.ones((5, 3))}, path)
     with pytest.raises(InputError, match="not a pointwise, whose default is someone/pointwise"):
         backbones.load(pointwise, str(path), seed=0)
+
+
+def test_an_entry_point_to_the_network_itself_is_refused(monkeypatch):
+    entry = metadata.EntryPoint("bare", "fewshot_jax.backbones.resnet:ResNet", "")
+    monkeypatch.setattr(plugins, "find", lambda *_: entry)
+    with pytest.raises(InputError, match=r"bare must be a Backbone, not .*ResNet"):
+        backbones.build("bare")
