@@ -28,9 +28,26 @@ def install():
 
 
 def checked(function):
-    if any(map(_has_shapes, function.__annotations__.values())):
-        return jaxtyping.jaxtyped(function, typechecker=_typechecker)
-    return function
+    hints = {name: hint for name, hint in function.__annotations__.items() if _has_shapes(hint)}
+    if not hints:
+        return function
+    signature, owner = inspect.signature(function), f"{function.__module__}:{function.__qualname__}"
+    for name, parameter in signature.parameters.items():
+        if name in hints and parameter.kind is parameter.VAR_POSITIONAL:
+            hints[name] = tuple[hints[name], ...]
+        elif name in hints and parameter.kind is parameter.VAR_KEYWORD:
+            hints[name] = dict[str, hints[name]]
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        __tracebackhide__ = True
+        with jaxtyping.jaxtyped("context"):  # In which an axis's name stands for one size.
+            _check(signature.bind(*args, **kwargs).arguments, hints, owner)
+            result = function(*args, **kwargs)
+            _check({"return": result}, hints, owner)
+        return result
+
+    return call
 
 
 class _Finder:
@@ -52,48 +69,37 @@ class _Loader(SourceFileLoader):
         return compile(tree, self.path, "exec")
 
 
-def _typechecker(function):
-    signature = inspect.signature(function)
-    hints = {name: hint for name, hint in function.__annotations__.items() if _has_shapes(hint)}
-    for name, parameter in signature.parameters.items():
-        if name in hints and parameter.kind is parameter.VAR_POSITIONAL:
-            hints[name] = tuple[hints[name], ...]
-        elif name in hints and parameter.kind is parameter.VAR_KEYWORD:
-            hints[name] = dict[str, hints[name]]
-
-    def call(*args, **kwargs):
-        values = signature.bind(*args, **kwargs).arguments | {"return": function(*args, **kwargs)}
-        _check(values, hints, function.__qualname__)
-
-    return call
-
-
 def _check(values, hints, owner):
     every = typeguard.CollectionCheckStrategy.ALL_ITEMS
     for name, value in values.items():
         try:
-            typeguard.check_type(
-                value, hints.get(name, typing.Any), collection_check_strategy=every
-            )
+            if name in hints and _is_array(hints[name]):  # The usual case, kept quick.
+                _check_array(value, hints[name])
+            elif name in hints:
+                typeguard.check_type(value, hints[name], collection_check_strategy=every)
         except typeguard.TypeCheckError as error:
             error.append_path_element(f"{name} of {owner}")
             raise
 
 
-def _checker(hint, arguments, extras):
+def _checker(hint, *_):
     return _check_array if _is_array(hint) else _check_record if _shaped_fields(hint) else None
 
 
-def _check_array(value, hint, arguments, memo):
-    if hint.array_type is jax.Array:  # JAX takes NumPy's arrays wherever it takes its own.
-        hint = hint.dtype[typing.Any, hint.dim_str]
+def _check_array(value, hint, *_):
     if isinstance(value, np.generic):  # What NumPy gives for an array without axes.
         value = np.asarray(value)
-    if fault := hint.__instancecheck_str__(value):
+    if fault := _admitting_numpy(hint).__instancecheck_str__(value):
         raise typeguard.TypeCheckError(f"is not {hint.dtype.__name__} {hint.dim_str!r}: {fault}")
 
 
-def _check_record(value, hint, arguments, memo):
+@functools.cache
+def _admitting_numpy(hint):
+    """JAX takes NumPy's arrays wherever it takes its own."""
+    return hint.dtype[typing.Any, hint.dim_str] if hint.array_type is jax.Array else hint
+
+
+def _check_record(value, hint, *_):
     if not isinstance(value, hint):
         raise typeguard.TypeCheckError(f"is not a {hint.__name__}")
     fields = _shaped_fields(hint)
