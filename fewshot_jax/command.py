@@ -9,7 +9,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fewshot_jax import backbones, experiment
-from fewshot_jax.config import architecture, flags, flatten
+from fewshot_jax.config import flags, flatten, read
+from fewshot_jax.config.keys import Role
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import report
 from fewshot_jax.experiment import tasks
@@ -48,7 +49,7 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
             run = experiment.evaluate if options.mode == "eval" else experiment.train_and_evaluate
             results = run(config, workdir, folder)
         if hosts.is_first():
-            report.show(workdir, results, tasks.of(config).display(results))
+            report.show(workdir, results, tasks.of(read(config)).display(results))
 
 
 def _parser(method: str) -> Parser:
@@ -78,12 +79,13 @@ def _default_weights(config: ConfigDict, overrides: dict[str, Any]) -> dict[str,
 
 def _adopt_architecture(config: ConfigDict, folder: Location, overrides: dict[str, Any]) -> None:
     """A model brings its own architecture, and its input size unless a flag gives another."""
-    saved = model_folder.read_card(folder).config
+    saved = model_folder.read_card(folder).settings
     require(
         saved.method == config.method,
         f"{folder} is a model of {saved.method}. Use that method's main and config.",
     )
-    adopted = architecture(saved) | {key: saved[key] for key in ("image_size", "backbone.weights")}
+    adopted = saved.select(Role.ARCHITECTURE | Role.ADJUSTABLE)
+    adopted["backbone.weights"] = saved.backbone.weights
     unknown = sorted(adopted.keys() - flatten(config).keys())
     require(not unknown, f"{folder} has the unknown keys {', '.join(unknown)}. Upgrade its method.")
     config.update_from_flattened_dict(adopted | overrides)

@@ -56,7 +56,7 @@ class Ours:
             "platform": jax.default_backend(),
             "text": f"JAX {jax.__version__} on {self.device.device_kind}",
             "size": self.config.image_size,
-            "grid": max(self.config.model.grids),
+            "grid": max(self.config["model.grids"]),
             "capacity": memory.capacity(),
         }
 

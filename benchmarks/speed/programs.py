@@ -16,6 +16,7 @@ from fewshot_jax.models import methods
 from fewshot_jax.protocols import Batch, Method, Tree, Variables
 from fewshot_jax.runtime import devices
 from fewshot_jax.training import step
+from fewshot_jax.training.layout import training_layout
 from tests.reference import recipe
 from vat_jax import released
 
@@ -63,9 +64,7 @@ def build(
     """Returns the compiled forward, predict or train program, and its arguments."""
     if job == "train":
         optimizer, mesh = method.optimizer(1), devices.make_mesh(jax.local_devices()[:1])
-        jitted = step.jit_step(
-            method, optimizer, devices.training_layout(method, config.train, mesh)
-        )
+        jitted = step.jit_step(method, optimizer, training_layout(method, config.train, mesh))
         state = step.TrainState(*variables, jax.jit(optimizer.init)(variables.params))
         arguments = [state, batch, jax.random.key(0), 0]
     elif job == "predict":

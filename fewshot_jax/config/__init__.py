@@ -1,7 +1,7 @@
 """From a `ConfigDict`, which config files and methods hold, to `Settings`, which all else takes."""
 
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from importlib import import_module, metadata
 from types import ModuleType, UnionType
 from typing import Any
@@ -10,33 +10,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from fewshot_jax.config.keys import Key, Range, check
+from fewshot_jax.config.keys import Key, Role, check
 from fewshot_jax.config.settings import FIELDS, MAX_SIZE, MIN_SIZE, PROTOCOLS, SHARED, Settings
 from fewshot_jax.errors import require
 
 METHODS = "fewshot_jax.methods"  # The group of entry points.
-PATH_KEYS = ("data.root", "data.splits", "data.prepared", "eval.episode_file")
-# Keys that leave the weights alone. `shots` acts through `train.shots`; what a path leads to, and
-# what `data.drawn_on` makes of it, is compared by its digest.
-_FREE_KEYS = (
-    *PATH_KEYS,
-    "shots",
-    "kernels",
-    "backbone.weights",
-    "backbone.by_reference",
-    "data.drawn_on",
-    "data.threads",
-    "train.steps",
-    "train.epochs",
-    "train.micro_batch",
-    "train.log_every",
-    "train.checkpoint_every",
-    "train.eval_every",
-    "train.profile_steps",
-)
-_ONLY_IN_TRAINING = (".dropout", ".foreground_weight", ".updates")  # Of the `model` keys.
-# These change no weight's shape or meaning, so a trained model may run with other values.
-ADJUSTABLE_KEYS = ("model.edges.grid", "model.edges.steps", "model.rtol")
 
 
 def base_config(
@@ -62,7 +40,7 @@ def _type(annotation: Any) -> type:
     return typing.get_origin(kind) or kind
 
 
-def flatten(config: ConfigDict | Settings | dict[str, Any]) -> dict[str, Any]:
+def flatten(config: ConfigDict | dict[str, Any]) -> dict[str, Any]:
     """Returns the values by their dotted keys."""
     return flatten_dict(config if isinstance(config, dict) else config.to_dict(), sep=".")
 
@@ -85,20 +63,12 @@ def as_config(settings: Settings) -> ConfigDict:
     return ConfigDict(settings.to_dict())
 
 
-def training_settings(config: ConfigDict) -> dict[str, Any]:
-    """Returns the values that decide what each training step does to the weights."""
-    items = flatten(config).items()
-    return {k: v for k, v in items if k not in _FREE_KEYS and not k.startswith("eval.")}
+def training_settings(settings: Settings) -> dict[str, Any]:
+    return settings.select(Role.WEIGHTS)
 
 
-def architecture(config: ConfigDict) -> dict[str, Any]:
-    """Returns the values that decide what a model computes with its weights."""
-    values = {k: v for k, v in flatten(config).items() if k.startswith(("model.", "backbone.name"))}
-    return {k: v for k, v in values.items() if not k.endswith(_ONLY_IN_TRAINING)}
-
-
-def differences(saved: ConfigDict, config: ConfigDict, keys: Iterable[str]) -> list[str]:
-    old, new = flatten(saved), flatten(config)
+def differences(saved: Settings, settings: Settings, keys: Iterable[str]) -> list[str]:
+    old, new = saved.select(), settings.select()
     return [
         f"{k}: {old.get(k)!r} there, {new.get(k)!r} here" for k in keys if old.get(k) != new.get(k)
     ]
@@ -114,7 +84,7 @@ def tuples(value: Any) -> Any:
 def resolve(config: ConfigDict) -> Settings:
     """Reads and checks a config, and fills in the keys that follow from others."""
     given = read(config)
-    check_choice(given, "eval.protocol", PROTOCOLS)
+    check("eval.protocol", given.eval.protocol, PROTOCOLS)
     defaults = {f"eval.{k}": v for k, v in PROTOCOLS[given.eval.protocol].items()}
     defaults |= {"train.shots": given.shots, "eval.shots": given.shots}
     if given.eval.episode_file:
@@ -124,15 +94,6 @@ def resolve(config: ConfigDict) -> Settings:
         check(name, settings[name], key.allowed)
     _check_together(settings)
     return settings
-
-
-def check_choice(config: ConfigDict | Settings, key: str, choices: Collection[str]) -> None:
-    check(key, config[key], choices)
-
-
-def check_range(config: ConfigDict | Settings, low: float, high: float, *keys: str) -> None:
-    for key in keys:
-        check(key, config[key], Range(low, high))
 
 
 def _check_together(settings: Settings) -> None:

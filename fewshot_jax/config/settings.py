@@ -40,20 +40,15 @@ _segmentation = functools.partial(_key, task="segmentation")
 _matching = functools.partial(_key, task="matching")
 
 
-class _Indexed:
-    def __getitem__(self, name: str) -> Any:
-        return operator.attrgetter(name)(self)
-
-
-@dataclasses.dataclass
-class Backbone(_Indexed):
+@dataclasses.dataclass(frozen=True)
+class Backbone:
     name: str = _key("resnet50", Role.ARCHITECTURE)
     weights: str = _key("timm/resnet50.tv_in1k", Role.LOCAL)
     by_reference: bool = _key(False, Role.NEITHER)  # A model folder only names a frozen hub one.
 
 
-@dataclasses.dataclass
-class Data(_Indexed):
+@dataclasses.dataclass(frozen=True)
+class Data:
     name: str = _key("pascal", Role.SPLIT)
     root: str | None = _key(None, Role.PATH)  # The benchmark's folder under $FEWSHOT_DATA.
     splits: str | None = _key(None, Role.PATH)  # A folder of lists, in place of the download.
@@ -74,8 +69,8 @@ class Data(_Indexed):
     test_classes: str | None = _key(None, Role.SPLIT)  # Those of `fold`.
 
 
-@dataclasses.dataclass
-class Train(_Indexed):
+@dataclasses.dataclass(frozen=True)
+class Train:
     steps: int = _key(None, Role.NEITHER, _COUNT)  # As many as `epochs` take, once data is open.
     epochs: int = _key(1, Role.NEITHER, _COUNT)
     batch_size: int = _key(1, Role.TRAINING, _COUNT)  # Episodes, over all devices.
@@ -91,8 +86,8 @@ class Train(_Indexed):
     profile_steps: int = _key(0, Role.NEITHER, Range(0))
 
 
-@dataclasses.dataclass
-class Eval(_Indexed):
+@dataclasses.dataclass(frozen=True)
+class Eval:
     protocol: str = _segmentation("vat", Role.SCORING, PROTOCOLS)
     shots: int = _segmentation(None, Role.SCORING, _COUNT)  # `shots`.
     episodes: int | None = _key(None, Role.SCORING, _COUNT)  # As many as the protocol has.
@@ -131,7 +126,7 @@ class Own(Mapping[str, Any]):
         return len(vars(self))
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Settings:
     keys: Mapping[str, Key] = dataclasses.field(repr=False, compare=False)  # All that it has.
     own: Mapping[str, Any]  # The values of those that are not defined here, such as `model.heads`.

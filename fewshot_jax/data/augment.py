@@ -14,6 +14,7 @@ from jaxtyping import Bool, UInt8
 
 Picture: TypeAlias = UInt8[np.ndarray, "h w 3"]
 Masks: TypeAlias = Bool[np.ndarray, "n h w"]
+Resized: TypeAlias = tuple[UInt8[np.ndarray, "rows columns 3"], Bool[np.ndarray, "n rows columns"]]
 
 # ImageNet's mean, so that padding is close to zero once the picture is normalised.
 MEAN_COLOR = tuple(round(255 * mean) for mean in (0.485, 0.456, 0.406))
@@ -125,7 +126,7 @@ def blur(picture: Picture) -> Picture:
     return cv2.GaussianBlur(picture, (5, 5), sigmaX=0)
 
 
-def rescale(picture: Picture, masks: Masks, factor: float) -> tuple[Picture, Masks]:
+def rescale(picture: Picture, masks: Masks, factor: float) -> Resized:
     """Multiplies both sides by `factor`, rounding down but keeping at least one pixel."""
     height, width = (max(int(side * factor), 1) for side in picture.shape[:2])
     return _resample(
@@ -151,7 +152,7 @@ def flip(picture: Picture, masks: Masks) -> tuple[Picture, Masks]:
     return picture[:, ::-1], masks[:, :, ::-1]
 
 
-def pad(picture: Picture, masks: Masks, size: int) -> tuple[Picture, Masks]:
+def pad(picture: Picture, masks: Masks, size: int) -> Resized:
     """Brings each side up to at least `size`, with the picture in the middle."""
     missing = (max(size - side, 0) for side in picture.shape[:2])
     rows, columns = ((n // 2, n - n // 2) for n in missing)
@@ -173,7 +174,7 @@ def _resample(
     picture: Picture,
     masks: Masks,
     warp: Callable[[UInt8[np.ndarray, "..."], int], UInt8[np.ndarray, "..."]],
-) -> tuple[Picture, Masks]:
+) -> Resized:
     """Calls `warp(array, interpolation)`: bilinear for the picture, nearest for each mask."""
     picture = warp(picture, cv2.INTER_LINEAR)
     warped = [warp(mask.astype(np.uint8), cv2.INTER_NEAREST) for mask in masks]

@@ -68,7 +68,6 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         records,
         masks=", ".join(f"{root.tree.name} ({root.layout})" for root in roots),
         roots={root.prefix + id_: i for i, root in enumerate(roots) for id_ in root.items},
-        training={line.id for line in train.lines},
         former=None if former.lines == train.lines and not former.numbers else former,
         unnamed=_unnamed(found, records, roots),
     )

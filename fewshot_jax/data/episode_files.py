@@ -14,9 +14,7 @@ def to_text(episodes: Iterable[Episode]) -> str:
     return "".join(f"{' '.join(e.queries)} {e.class_id} {' '.join(e.supports)}\n" for e in episodes)
 
 
-def read(
-    path: Path, split: Split, shots: int, trained: Collection[str] | None = None
-) -> list[Episode]:
+def read(path: Path, split: Split, shots: int, trained: Collection[str] = ()) -> list[Episode]:
     """Returns the file's episodes of this split's classes, each with up to `shots` supports.
 
     Of the pictures that the split does not list, it refuses those whose digests are in `trained`.
@@ -24,8 +22,6 @@ def read(
     require(path.is_file(), f"eval.episode_file {path} does not exist. Check the path.")
     episodes, faults = [], []
     pools = {c: {*split.lists.pools.get(c, ())} for c in split.lists.names}
-    if trained is None:
-        trained = {*map(split.records.picture_digest, split.training)}
     unlisted = split.records.classes.keys() - {line.id for line in split.lists.lines}
     barred = {id_ for id_ in unlisted if split.records.picture_digest(id_) in trained}
     for number, line in enumerate(files.read_text(path).splitlines(), 1):

@@ -34,8 +34,8 @@ class DamagedFiles(InputError):
 
 class Record(NamedTuple):
     picture: bytes  # Still encoded.
-    masks: dict[int, Mask]  # By class. They may overlap.
-    void: Mask
+    masks: dict[int, Bool[np.ndarray, "_h _w"]]  # By class. They may overlap.
+    void: Bool[np.ndarray, "_h _w"]
 
 
 class Form(NamedTuple):
@@ -286,7 +286,7 @@ class Records:
                 f"The records in {self._folder} are damaged. Delete that folder."
             ) from None
 
-    def read(self, id_: str, class_id: int) -> tuple[UInt8[np.ndarray, "h w 3"], Mask, Mask]:
+    def read(self, id_: str, class_id: int) -> tuple[UInt8[np.ndarray, "_h _w 3"], Mask, Mask]:
         """Returns a picture, the mask of one class, which may be empty, and the void mask."""
         example = self.example(id_)
         void = _decode_mask(example["void"])

@@ -71,7 +71,6 @@ class Split(NamedTuple):
     former: Lists | None = None  # The training lists of a version 1 run, where they differ.
     # The rest is of one's own data, whose splits share their records.
     roots: Mapping[str, int] = {}  # The root that each picture comes from.
-    training: Collection[str] = ()  # The pictures that training may use.
     # The classes that are merely called after their root, with the digests of their pictures.
     unnamed: Mapping[str, Collection[str]] = {}
 

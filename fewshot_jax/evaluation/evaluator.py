@@ -75,11 +75,3 @@ def _fetch(scores: Tree, group: list[Example]) -> tuple[list[Tree], list[Example
     """Splits this host's scores by episode, less the padding."""
     scores = finite(jax.tree.map(lambda x: devices.own_share(x)[: len(group)], scores))
     return [jax.tree.map(lambda x, i=i: x[i], scores) for i in range(len(group))], group
-
-
-class Evaluator:  # Until its callers have moved.
-    def __init__(self, method: Tree, task: Tree, mesh: Tree, *_: int) -> None:
-        self.task, self._predictor = task.inner, Predictor.spread(method, task.settings, mesh)
-
-    def __call__(self, variables: Tree, examples: Examples) -> Evaluation:
-        return evaluate(self._predictor.using(variables), self.task, examples)

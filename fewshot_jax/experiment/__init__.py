@@ -1,6 +1,7 @@
 """A whole run: check everything that can be checked, then train, write the model and score it."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,30 +10,26 @@ import jax
 from ml_collections import ConfigDict
 
 from fewshot_jax import backbones
-from fewshot_jax.config import (
-    ADJUSTABLE_KEYS,
-    PATH_KEYS,
-    architecture,
-    differences,
-    flatten,
-    resolve,
-)
+from fewshot_jax.config import differences, resolve
+from fewshot_jax.config.keys import Role
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import listing, require
-from fewshot_jax.evaluation import report
-from fewshot_jax.evaluation.evaluator import Evaluation, Evaluator
+from fewshot_jax.evaluation import evaluator, report
+from fewshot_jax.evaluation.task import Task
 from fewshot_jax.experiment import tasks
 from fewshot_jax.experiment import workdir as workdirs
-from fewshot_jax.experiment.tasks import Part
 from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.model_folder import UNKNOWN, ModelCard
-from fewshot_jax.protocols import Method, Tree, Variables
-from fewshot_jax.runtime import devices, files, hosts, platforms, stopping, tensors
+from fewshot_jax.models.model_folder import ModelCard
+from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.protocols import Examples, Row, Tree, Variables
+from fewshot_jax.runtime import devices, files, hosts, platforms, stopping, tensors, terminal
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.training import loop
 from fewshot_jax.training.layout import training_layout
 
 
+@terminal.root_logger_kept()
 def train_and_evaluate(
     config: ConfigDict, workdir: Location, folder: Location | None = None
 ) -> dict[str, Any]:
@@ -40,152 +37,135 @@ def train_and_evaluate(
 
     With a model `folder`, whose architecture `config` must describe, it fine-tunes that model.
     """
-    platforms.require_records()
-    config = resolve(config)
-    _require_same_flags(config)
-    hosts.on_first(lambda: workdirs.check_training(workdir, config))
-    method = methods.build(config)
-    layout = training_layout(method, config.train, devices.make_mesh())
-    methods.shapes(method, config)
-    base = _matching_card(config, folder) if folder else None
-    train, val, test = tasks.of(config).open_splits(config, "train", "val", "test")
-    train = workdirs.training_data(workdir, train)
-    epochs_in_steps = math.ceil(config.train.epochs * train.epoch / config.train.batch_size)
-    config = config.replace({"train.steps": config.train.steps or epochs_in_steps})
-    own_pictures = layout.own_pictures(config.train.shots + config.train.queries)
-    train_examples = train.for_training(config, own_pictures)
-    val_examples = val.for_validation(config)
-    test_examples = test.for_testing(config)
-    if folder:
-        start = model_folder.read_variables(folder, method, config)
-    else:
-        start = backbones.load(config.backbone.name, config.backbone.weights, config.seed)
-    _require_same_inputs(config, start, train, val, test)
+    # First what is quick to check, since preparing the data may take long.
+    settings, mesh = _read(config), devices.make_mesh()
+    hosts.on_first(lambda: workdirs.check_training(workdir, settings))
+    method = methods.build(settings)
+    layout = training_layout(method, settings.train, mesh)
+    methods.shapes(method, settings)
+    base = _matching_card(settings, folder) if folder else None
 
-    evaluator = _evaluator(config, method, test)
-    validates_on_test = val.held_out == test.held_out
-    validator = evaluator if validates_on_test else _evaluator(config, method, val)
+    train, val, test = tasks.of(settings).open(settings, "train", "val", "test")
+    train = workdirs.training_data(workdir, train)
+    plan = settings.train
+    steps = plan.steps or math.ceil(plan.epochs * train.epoch / plan.batch_size)
+    settings = settings.replace({"train.steps": steps})
+    method = methods.build(settings)  # It may keep its config, and look for the steps there.
+    card = ModelCard(settings, train.classes, _choice(val, test), steps, None, train.pictures)
+    card = card.tuned_from(base) if base else card
+    for_training = train.for_training(steps, layout.own_pictures(plan.shots + plan.queries))
+    for_validation, for_testing = val.for_validation(), test.for_testing(card.training_pictures)
+
+    if folder:
+        start = model_folder.read_variables(folder, method, settings)
+    else:
+        start = backbones.load(settings.backbone.name, settings.backbone.weights, settings.seed)
+    _require_same_inputs(settings, start, train, val, test)
+    predictor = Predictor.spread(method, settings, mesh)
 
     def validate(variables: Variables) -> dict[str, float]:
-        summary = validator.task.summary(validator(variables, val_examples).rows)
-        return {name: value for name, value in summary.items() if isinstance(value, float)}
+        rows, _ = evaluator.evaluate(predictor.using(variables), val, for_validation)
+        return {name: x for name, x in val.summary(rows).items() if isinstance(x, float)}
 
-    with _running(config, workdir):
-        hosts.on_first(lambda: workdirs.claim(workdir, config, start, train, test))
+    with _running(settings, workdir):
+        hosts.on_first(lambda: workdirs.claim(workdir, settings, start, train, test))
         variables, step = loop.train(
-            method, start, train_examples, validate, layout, config, workdir, val.contents
+            method, start, for_training, validate, layout, settings, workdir, val.contents
         )
-        card = _card(config, base, train, _chosen(config, val, validates_on_test), step)
-        described = test.protocol(config, card, len(test_examples))
+        card = dataclasses.replace(card, step=step)
         # First, since finite weights can still give no finite output, and must replace no model.
-        evaluation = evaluator(variables, test_examples)
+        results = _score(card, variables, predictor, test, for_testing)
         hosts.on_first(lambda: model_folder.save(workdir / "model", card, variables))
-        return _report(config, workdir, card, variables, evaluator, evaluation, test, described)
+        return _publish(workdir, test, *results)
 
 
+@terminal.root_logger_kept()
 def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[str, Any]:
     """Scores the model in `folder`, whose architecture `config` must describe."""
-    platforms.require_records()
-    config = resolve(config)
-    _require_same_flags(config)
-    card = _matching_card(config, folder)
-    hosts.on_first(lambda: workdirs.check_evaluation(workdir, config, folder))
+    settings = _read(config)
+    card = _matching_card(settings, folder)
+    hosts.on_first(lambda: workdirs.check_evaluation(workdir, settings, folder))
     require(
-        config.eval.checkpoint == "last" or card.checkpoint != "last",
+        settings.eval.checkpoint == "last" or card.checkpoint != "last",
         "This model is its run's last checkpoint. To replace it with the best one, repeat the "
         "training command with eval.checkpoint=best: nothing is trained again. To score it as it "
         "is, set eval.checkpoint=last.",
     )
-    method = methods.build(config)
-    variables = model_folder.read_variables(folder, method, config)
-    (test,) = tasks.of(config).open_splits(config, "test")
-    test_examples = test.for_testing(config)
-    _require_same_inputs(config, variables, test)
-    with _running(config, workdir):
-        evaluator = _evaluator(config, method, test)
-        described = test.protocol(config, card, len(test_examples))
-        evaluation = evaluator(variables, test_examples)
-        return _report(config, workdir, card, variables, evaluator, evaluation, test, described)
+    method = methods.build(settings)
+    variables = model_folder.read_variables(folder, method, settings)
+    (test,) = tasks.of(settings).open(settings, "test")
+    examples = test.for_testing(card.training_pictures)
+    _require_same_inputs(settings, variables, test)
+    predictor = Predictor.spread(method, settings, devices.make_mesh())
+    with _running(settings, workdir):
+        return _publish(workdir, test, *_score(card, variables, predictor, test, examples))
 
 
-@contextlib.contextmanager
-def _running(config: ConfigDict, workdir: Location) -> Iterator[None]:
-    """From here on a signal waits for the next step or batch, where all hosts can stop."""
-    precision = jax.default_matmul_precision(config.precision)
-    with workdirs.locked(workdir), stopping.deferred(), precision:
-        yield
+def _read(config: ConfigDict) -> Settings:
+    """Every host must have been given the same run."""
+    platforms.require_records()
+    settings = resolve(config)
+    hosts.require_same(lambda: settings.select(~(Role.LOCAL | Role.PATH)))
+    return settings
 
 
-def _require_same_flags(config: ConfigDict) -> None:
-    own = (*PATH_KEYS, "backbone.weights", "data.threads")
-    flags = {key: value for key, value in flatten(config).items() if key not in own}
-    hosts.require_same(lambda: flags | {"the number of devices": jax.local_device_count()})
-
-
-def _require_same_inputs(config: ConfigDict, weights: Tree, *splits: Part) -> None:
-    listed = config.eval.episode_file and files.read_text(files.user_path(config.eval.episode_file))
+def _require_same_inputs(settings: Settings, weights: Tree, *splits: Task) -> None:
+    path = settings.eval.episode_file
+    listed, contents = path and files.read_text(files.user_path(path)), (s.contents for s in splits)
     hosts.require_same(
         lambda: {
             "the weights": tensors.digest(weights)[:12],
-            "the pictures and their labels": files.digest([split.contents for split in splits])[
-                :12
-            ],
+            "the pictures and their labels": files.digest([*contents])[:12],
             "eval.episode_file": files.digest(listed)[:12],
         }
     )
 
 
-def _matching_card(config: ConfigDict, folder: Location) -> ModelCard:
+def _matching_card(settings: Settings, folder: Location) -> ModelCard:
     card = model_folder.read_card(folder)
-    fixed = [key for key in architecture(card.config) if key not in ADJUSTABLE_KEYS]
-    changed = differences(card.config, config, fixed)
+    changed = differences(card.settings, settings, card.settings.select(Role.ARCHITECTURE))
     require(not changed, f"{folder} is another model:{listing(changed)}\nLeave these keys unset.")
     return card
 
 
-def _card(
-    config: ConfigDict, base: ModelCard | None, train: Part, chosen: str, step: int
-) -> ModelCard:
-    """A fine-tuned model has also seen all that its `base` saw."""
-    if not base:
-        return ModelCard(config, train.classes, chosen, step, None, train.pictures)
-    classes = [*dict.fromkeys([*(base.training_classes or [UNKNOWN]), *train.classes])]
-    pictures = base.training_pictures | train.pictures
-    return ModelCard(config, classes, chosen, step, base.backbone, pictures)
-
-
-def _evaluator(config: ConfigDict, method: Method, split: Part) -> Evaluator:
-    task, mesh = split.task(config), devices.make_mesh()
-    return Evaluator(method, task, mesh, config.eval.batch_size, config.data.threads)
-
-
-def _chosen(config: ConfigDict, val: Part, validates_on_test: bool) -> str:
-    if config.eval.checkpoint == "last":
+def _choice(val: Task, test: Task) -> str:
+    """Says how the model's checkpoint is chosen."""
+    if val.settings.eval.checkpoint == "last":
         return "last"
-    return f"best on the {'test' if validates_on_test else 'validation'} {val.held_out[0]}"
+    split = "test" if val.held_out == test.held_out else "validation"
+    return f"best on the {split} {val.held_out[0]}"
 
 
-def _report(
-    config: ConfigDict,
-    workdir: Location,
-    card: ModelCard,
-    variables: Variables,
-    evaluator: Evaluator,
-    evaluation: Evaluation,
-    test: Part,
-    described: dict[str, Any],
-) -> dict[str, Any]:
+@contextlib.contextmanager
+def _running(settings: Settings, workdir: Location) -> Iterator[None]:
+    """From here on a signal waits for the next step or batch, where all hosts can stop."""
+    precision = jax.default_matmul_precision(settings.precision)
+    with workdirs.locked(workdir), stopping.deferred(), precision:
+        yield
+
+
+def _score(
+    card: ModelCard, variables: Variables, predictor: Predictor, test: Task, examples: Examples
+) -> tuple[dict[str, Any], list[Row], bytes]:
+    """Returns the report, the rows behind it, and a PNG of some episodes."""
+    protocol = test.protocol(card, examples)  # It warns before the time is spent.
+    rows, sheet = evaluator.evaluate(predictor.using(variables), test, examples)
     content = {
-        "method": config.method,
-        "backbone": config.backbone.name,
+        "method": card.settings.method,
+        "backbone": card.settings.backbone.name,
         "settings": None if card.step is None else model_folder.experiment(card.settings),
         "step": card.step,
         "weights": tensors.digest(variables)[:12],
         "data": test.contents[:12],
-        **evaluator.task.summary(evaluation.rows),
-        **evaluator.task.intervals(evaluation.rows),
-        "protocol": described,
+        **test.summary(rows),
+        **test.intervals(rows),
+        "protocol": protocol,
     }
-    png = encode_png(evaluation.sheet)
-    own = hosts.on_first(lambda: workdirs.is_own_test(workdir, config, test))
-    return hosts.on_first(lambda: report.write(workdir, content, evaluation.rows, png, own))
+    return content, rows, encode_png(sheet)
+
+
+def _publish(
+    workdir: Location, test: Task, content: dict[str, Any], rows: list[Row], png: bytes
+) -> dict[str, Any]:
+    own = hosts.on_first(lambda: workdirs.is_own_test(workdir, test))
+    return hosts.on_first(lambda: report.write(workdir, content, rows, png, own))

@@ -1,16 +1,17 @@
 """Keeps a workdir to one run: its `config.json` says which, and another run is refused."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
-from ml_collections import ConfigDict
 
-from fewshot_jax.config import differences, training_settings
+from fewshot_jax.config import differences
+from fewshot_jax.config.keys import Role
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import InputError, listing, require
-from fewshot_jax.experiment.tasks import Part
+from fewshot_jax.evaluation.task import Task
 from fewshot_jax.models import methods
 from fewshot_jax.protocols import Tree
 from fewshot_jax.runtime import files, hosts, tensors
@@ -25,13 +26,13 @@ _CHANGED = {
 }
 
 
-def check_training(workdir: Location, config: ConfigDict) -> None:
+def check_training(workdir: Location, settings: Settings) -> None:
     """Refuses a workdir in which this run could not start, or would replace another's work."""
     # Orbax takes the path for a pattern, and would write checkpoints that it cannot read.
     whole = files.resolved(workdir)
     require("[" not in str(whole), f"Choose a --workdir without [ in {whole}.")
     if saved := _read(workdir):
-        _check_keys(workdir, saved, config, list(training_settings(config)))
+        _check_keys(workdir, saved, settings, Role.WEIGHTS)
         require(
             _has_checkpoint(workdir) or not (workdir / "model").exists(),
             f"{workdir} has a model but no checkpoint to continue from. Score it with "
@@ -39,16 +40,14 @@ def check_training(workdir: Location, config: ConfigDict) -> None:
         )
 
 
-def check_evaluation(workdir: Location, config: ConfigDict, model: Location) -> None:
+def check_evaluation(workdir: Location, settings: Settings, model: Location) -> None:
     """Keeps a run's reports to its own model and its own held-out classes."""
     if saved := _read(workdir):
         require(
             files.resolved(model) == files.resolved(workdir / "model"),
             f"{workdir} holds the run of another model than {model}. Pass another --workdir.",
         )
-        _check_keys(
-            workdir, saved, config, ["data.name", "fold", "data.split", "data.test_classes"]
-        )
+        _check_keys(workdir, saved, settings, Role.SPLIT)
 
 
 @contextlib.contextmanager
@@ -74,7 +73,7 @@ def _lock(workdir: Location, stack: contextlib.ExitStack) -> None:
         raise InputError(f"Cannot write in {workdir} ({error}). Pass another --workdir.") from None
 
 
-def training_data(workdir: Location, train: Part) -> Part:
+def training_data(workdir: Location, train: Task) -> Task:
     """Returns the split that the workdir's run trains on. One that is under way keeps its own."""
     saved = hosts.on_first(lambda: _read(workdir))
     if saved and not _trained_on(saved, train) and (former := train.former):
@@ -82,9 +81,9 @@ def training_data(workdir: Location, train: Part) -> Part:
     return train
 
 
-def claim(workdir: Location, config: ConfigDict, start: Tree, train: Part, test: Part) -> None:
+def claim(workdir: Location, settings: Settings, start: Tree, train: Task, test: Task) -> None:
     """Records the run, unless the workdir's run began from other weights or other data."""
-    check_training(workdir, config)  # Again: another run may have begun while the data was read.
+    check_training(workdir, settings)  # Again: another run may have begun while the data was read.
     digests = {"weights": tensors.digest(start), "data": train.contents, "test": test.contents}
     if saved := _read(workdir):
         same = {
@@ -92,21 +91,21 @@ def claim(workdir: Location, config: ConfigDict, start: Tree, train: Part, test:
             "data": _trained_on(saved, train),
         }
         _refuse(workdir, [_CHANGED[key] for key in same if not same[key]])
-    content = {"config": config.to_dict(), "digests": digests}
+    content = {"config": settings.to_dict(), "digests": digests}
     files.write_json(workdir / "config.json", "run", FORMAT_VERSION, content)
 
 
-def is_own_test(workdir: Location, config: ConfigDict, test: Part) -> bool:
+def is_own_test(workdir: Location, test: Task) -> bool:
     """Whether a score on this split may be `report.json`. Without a run, any may."""
     if not (saved := _read(workdir)):
         return True
     if saved["format_version"] == 1:
-        roots = (saved["config"]["data"]["root"], config.data.root)
+        roots = (saved["config"]["data"]["root"], test.settings.data.root)
         return len({root and files.user_path(root).resolve() for root in roots}) == 1
     return saved["digests"]["test"] == test.contents
 
 
-def _trained_on(saved: dict[str, Any], train: Part) -> bool:
+def _trained_on(saved: dict[str, Any], train: Task) -> bool:
     digest = train.names_digest if saved["format_version"] == 1 else train.contents
     return saved["digests"]["data"] == digest
 
@@ -129,11 +128,9 @@ def _has_checkpoint(workdir: Location) -> bool:
         raise InputError(f"The bucket of {workdir} does not exist. Check its name.") from None
 
 
-def _check_keys(
-    workdir: Location, saved: dict[str, Any], config: ConfigDict, keys: Sequence[str]
-) -> None:
+def _check_keys(workdir: Location, saved: dict[str, Any], settings: Settings, roles: Role) -> None:
     earlier = methods.saved_config(saved["config"], workdir / "config.json")
-    _refuse(workdir, differences(earlier, config, keys))
+    _refuse(workdir, differences(earlier, settings, settings.select(roles)))
 
 
 def _refuse(workdir: Location, changes: list[str]) -> None:

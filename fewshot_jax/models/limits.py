@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from fewshot_jax.config import flatten, keys
+from fewshot_jax.config import keys
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import require
 
@@ -33,7 +33,8 @@ _CONTAINER_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.li
 def check_sizes(settings: Settings, source: object = "the config") -> None:
     """Checks `image_size` and each number under `model`, whichever method's they are."""
     keys.check(f"image_size in {source}", settings.image_size, settings.keys["image_size"].allowed)
-    for key, value in flatten({"model": settings.to_dict()["model"]}).items():
+    model = {key: value for key, value in settings.own.items() if key.startswith("model.")}
+    for key, value in model.items():
         numbers = [n for n in jax.tree.leaves(value) if isinstance(n, int | float)]
         require(
             len(numbers) <= _MOST_NUMBERS,

@@ -5,20 +5,17 @@ from typing import Any
 import jax
 
 from fewshot_jax import backbones, config
-from fewshot_jax.config import architecture, base_config, flatten, keys
-from fewshot_jax.config.settings import Settings
+from fewshot_jax.config import base_config, flatten, keys
+from fewshot_jax.config.keys import Role
+from fewshot_jax.config.settings import SHARED, Settings
 from fewshot_jax.errors import listing, require
 from fewshot_jax.models import limits
 from fewshot_jax.protocols import Method, Variables
 from fewshot_jax.runtime import plugins
 from fewshot_jax.runtime.files import Location
 
-# With a method's `model` keys, these decide what a saved model computes.
-_DECISIVE = ("backbone.name", "image_size", "dtype", "precision")
-
 
 def build(settings: Settings) -> Method:
-    settings = config.read(settings.to_dict())
     limits.check_sizes(settings)  # So that no run trains a model that would not load.
     entry = plugins.find(config.METHODS, settings.method, "method")
     for name, value in settings.own.items():
@@ -50,10 +47,10 @@ def saved_config(saved: dict[str, Any], name: object = "The saved config") -> Se
     defaults = config.read(base_config(saved["method"], *own))
     added = getattr(module, "ADDED_KEYS", None)
     known = (added or {}) | flatten(saved)
-    needed = dict.fromkeys([*_DECISIVE, *(() if added is None else architecture(defaults))])
+    needed = [key for key in defaults.select(Role.MODEL) if added is not None or key in SHARED]
     missing = [key for key in needed if key not in known]
     require(not missing, f"{name} lacks these keys. Restore it from a copy:{listing(missing)}")
-    return defaults.replace(config.tuples(known) | defaults.select(keys.Role.SPEED))
+    return config.read(defaults.select() | known | defaults.select(Role.SPEED))
 
 
 def shapes(method: Method, settings: Settings) -> Variables:

@@ -38,6 +38,14 @@ class ModelCard:
     backbone: Reference | None = None  # Of the folder that it came from, if that did not hold it.
     training_pictures: frozenset[str] = frozenset({UNKNOWN})  # Digests of their pixels.
 
+    def tuned_from(self, base: "ModelCard") -> "ModelCard":
+        """A fine-tuned model has also seen all that its base saw."""
+        classes = dict.fromkeys([*(base.training_classes or [UNKNOWN]), *self.training_classes])
+        pictures = base.training_pictures | self.training_pictures
+        return dataclasses.replace(
+            self, training_classes=[*classes], backbone=base.backbone, training_pictures=pictures
+        )
+
     @property
     def config(self) -> Settings:
         return self.settings
@@ -140,7 +148,7 @@ def read_variables(folder: Location, method: Method, settings: Settings) -> Vari
 def experiment(settings: Settings) -> dict[str, Any]:
     """Returns, by dotted key and without paths, the settings that made a model's weights."""
     weights = {"backbone.weights": PureWindowsPath(settings.backbone.weights).name}
-    return _without_paths(settings).select(Role.WEIGHTS) | weights
+    return dict(sorted((_without_paths(settings).select(Role.WEIGHTS) | weights).items()))
 
 
 def _without_paths(settings: Settings) -> Settings:

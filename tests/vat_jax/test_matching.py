@@ -11,7 +11,7 @@ from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.models import methods, model_folder
 from fewshot_jax.protocols import Keypoints
-from fewshot_jax.runtime import devices
+from fewshot_jax.training.layout import training_layout
 from tests import filled, processes, tiny
 from tests.fewshot_jax.matching import folders
 
@@ -82,7 +82,7 @@ def test_the_backbone_has_its_own_rate_and_both_halve_after_so_many_pairs():
 def test_pairs_must_divide_over_the_devices():
     config = resolve(tiny.config("spair", folders.TINY))
     with pytest.raises(InputError, match="multiple of 3"):
-        devices.training_layout(methods.build(config), config.train, types.SimpleNamespace(size=3))
+        training_layout(methods.build(config), config.train, types.SimpleNamespace(size=3))
 
 
 @pytest.mark.slow

@@ -128,7 +128,7 @@ def _experiment(report: dict[str, Any], workdir: Location, file: Location) -> st
 
 
 def _digest(settings: Settings) -> str:
-    return files.digest(sorted((model_folder.experiment(settings) | {"fold": None}).items()))[:12]
+    return files.digest([*(model_folder.experiment(settings) | {"fold": None}).items()])[:12]
 
 
 def _names(paths: Sequence[Location]) -> list[str]:

@@ -104,7 +104,7 @@ def test_pad_centres_on_the_mean_colour_and_leaves_long_sides_alone():
 
 def test_photometric_takes_each_step_in_order_one_time_in_five(monkeypatch):
     order = ["gray", "posterize", "equalize", "sharpen", "relight", "solarize", "jitter"]
-    runs, ranges = trace(spy(monkeypatch, *order), partial(augment.photometric, None), 5000)
+    runs, ranges = trace(spy(monkeypatch, *order), partial(augment.photometric, grays([[0]])), 5000)
     assert all(list(run) == sorted(set(run), key=order.index) for run in runs)
     assert_allclose(np.mean([[name in run for name in order] for run in runs], 0), 0.2, atol=0.02)
     assert runs.count(()) / len(runs) == pytest.approx(0.8**7, abs=0.02)  # They are independent.
@@ -118,7 +118,7 @@ def test_photometric_takes_each_step_in_order_one_time_in_five(monkeypatch):
 
 def test_jitter_takes_all_four_steps_in_any_order(monkeypatch):
     names = ["relight", "contrast", "saturate", "shift_hue"]
-    runs, ranges = trace(spy(monkeypatch, *names), partial(augment.jitter, None), 500)
+    runs, ranges = trace(spy(monkeypatch, *names), partial(augment.jitter, grays([[0]])), 500)
     assert set(runs) == set(permutations(names))
     assert ranges == {
         "relight.gain": spanning(0.8, 1.2),

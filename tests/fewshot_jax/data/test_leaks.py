@@ -1,8 +1,10 @@
 """No test picture, and no copy of one, reaches training or supports itself."""
 
+import itertools
 import json
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,10 +13,10 @@ from fewshot_jax.errors import InputError
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.runtime import files
 from fewshot_jax.segmentation import examples
-from fewshot_jax.segmentation import splits as segmentation
+from fewshot_jax.segmentation.task import Segmentation
 from tests.fewshot_jax import painter
 from tests.fewshot_jax.data import folders
-from tests.fewshot_jax.data.exports import classes, pair, write
+from tests.fewshot_jax.data.exports import blocks, classes, labelme_json, pair, write
 
 
 def opened(root, **values):
@@ -109,10 +111,11 @@ def test_a_released_run_keeps_the_tools_division(copied):
 
 def test_rows_say_which_pictures_are_copies(copied):
     config = folders.config("custom", f"{copied}/own,{copied}/backup", image_size=32)
-    (test,) = segmentation.open_splits(config, "test")
-    episodes, task = test.for_testing(config), test.task(config)
+    (test,) = Segmentation.open(config, "test")
+    episodes = test.for_testing()
     for example in map(episodes.__getitem__, range(8)):
-        (row,) = task.rows([example.masks[None, 1:].astype(float)], example)
+        truth = example.masks[None, 1:].astype(float)
+        (row,) = test.rows([np.stack([0 * truth, truth], -1)], example)
         named = [row.get("originals", {}).get(i, i) for i in (row["query"], *row["supports"])]
         assert all(id_.startswith("1/") for id_ in named)
 
@@ -144,8 +147,10 @@ def test_an_episode_file_may_not_give_the_answer_away(tmp_path):
     for i in range(2):
         pair(root / "a", f"x_jpg.rf.{i}")
     lines = ["a/0 0 a/2", "a/2 0 a/0 a/2", "a/0 0 a/1", "a/x_jpg.rf.0 0 a/x_jpg.rf.1", "b/0 0 a/0"]
+    _, test = opened(root)
+    trained = {test.records.picture_digest("b/0")}
     with pytest.raises(InputError) as error:
-        episode_files.read(write(tmp_path / "episodes", "\n".join(lines)), opened(root)[1], 1)
+        episode_files.read(write(tmp_path / "episodes", "\n".join(lines)), test, 1, trained)
     assert str(error.value).splitlines()[1:-1] == [
         "  line 2: support a/2 is the query itself",
         "  line 3: support a/1 is a copy of the query a/0",
@@ -177,11 +182,11 @@ def test_a_released_run_that_leaked_goes_on_and_says_so(tmp_path):
 
 def test_training_on_an_augmented_copy_counts_as_seeing_the_picture(copied):
     config = folders.config("custom", copied / "export")
-    (test,) = segmentation.open_splits(config, "test")
+    (test,) = Segmentation.open(config, "test")
     lists, records, *_ = test.split
     trained = frozenset([records.picture_digest(lists.lines[0].id)])
     card = ModelCard(config, ["cat"], "last", 1, training_pictures=trained)
-    assert test.protocol(config, card, 1)["seen_pictures"] == 3
+    assert test.protocol(card, test.for_testing())["seen_pictures"] == 3
 
 
 def test_a_benchmarks_own_lists_keep_copies_of_test_pictures_out_of_training(tmp_path):
@@ -192,3 +197,48 @@ def test_a_benchmarks_own_lists_keep_copies_of_test_pictures_out_of_training(tmp
     train, test = benchmarks.open_splits(folders.config("pascal", root), "train", "test")
     assert (ids(train.lists), ids(train.former)) == ({"d", "e"}, {*sets["train"].split()})
     assert test.lists.originals == {"a_jpg.rf.3": "a_jpg.rf.2"}
+
+
+def test_a_model_is_scored_on_listed_pictures_unless_it_trained_on_them(tmp_path):
+    own, other = (classes(tmp_path / name, a=2, b=2, c=2, d=2) for name in ("own", "other"))
+    folders.picture(other / "b/fresh.jpg").replace(other / "b/0.jpg")
+    custom = "--config.data.name=custom"
+    painter.run(tmp_path / "run", custom, f"--config.data.root={own}", "--config.train.steps=1")
+    listed = write(tmp_path / "episodes", "b/0 0 a/0")
+    flags = [custom, "--mode=eval", f"--config.eval.episode_file={listed}"]
+    flags.append(f"--model={tmp_path / 'run'}")
+    report = painter.run(tmp_path / "scores", *flags, f"--config.data.root={other}")
+    assert report["protocol"]["episodes"] == 1
+    with pytest.raises(SystemExit, match="b/0 is a training picture"):
+        painter.run(tmp_path / "scores", *flags, f"--config.data.root={own}")
+
+
+def test_a_class_that_is_called_after_its_folder_is_known_by_its_pictures(tmp_path):
+    def opened_as(name):
+        return Segmentation.open(folders.config("custom", tmp_path / name), "train", "test")
+
+    for name, i in itertools.product(("cracks", "other"), range(6)):
+        folders.picture(tmp_path / name / f"images/{name}{i}.jpg")
+        folders.save(tmp_path / name / f"masks/{name}{i}.png", blocks(255))
+    train, _ = opened_as("cracks")
+    card = ModelCard(train.settings, train.classes, "last", 1, None, train.pictures)
+    (tmp_path / "cracks").rename(tmp_path / "cracks_v2")
+    for name, verdict in [("cracks_v2", "seen classes"), ("other", "unknown")]:
+        _, test = opened_as(name)
+        assert test.protocol(card, test.for_testing())["classes"] == verdict
+
+
+def test_a_released_run_knows_its_data_without_labelmes_strokes(tmp_path):
+    for id_, labels in {"a": "xy", "b": "xy", "c": "yz", "d": "z", "e": "zy"}.items():
+        folders.picture(tmp_path / f"{id_}.jpg")
+        path = labelme_json(tmp_path / f"{id_}.json", f"{id_}.jpg", *labels)
+        document = json.loads(path.read_text())
+        for shape in document["shapes"]:
+            if shape["label"] == "x" or (id_, shape["label"]) == ("e", "y"):
+                shape |= {"shape_type": "point", "points": [[13, 10]]}
+        write(path, json.dumps(document))
+    (train,) = Segmentation.open(
+        folders.config("custom", tmp_path, data__test_classes="z"), "train"
+    )
+    # There y was class 0, and only a, b and c showed it.
+    assert train.former.names_digest == files.digest([False, [(id_, 0) for id_ in "abc"]])

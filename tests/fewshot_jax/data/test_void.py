@@ -38,8 +38,7 @@ def labelme(root, marked):
 
 def training_batch(config):
     """Returns the batch, and where its pictures show each of `BOXES`."""
-    config.image_size, config.train.steps, config.train.batch_size = SIDE, 1, 40
-    config = resolve(config)
+    config = config.replace({"image_size": SIDE, "train.steps": 1, "train.batch_size": 40})
     made = examples.for_training(config, benchmarks.open_split(config, "train"))
     if config.train.cache_features:
         method = types.SimpleNamespace(encode=lambda _, pictures: pictures[:, :, 0, 0])
@@ -48,10 +47,11 @@ def training_batch(config):
     return batch, np.moveaxis(batch.pictures > 140, -1, 0)
 
 
-def own(name, *roots):
+def own(name, *roots, **data):
     config = flags.load_config(name)
+    config.data.update(data)
     config.data.root, config.data.photometric = ",".join(map(str, roots)), False
-    return config
+    return resolve(config)
 
 
 def iou(a, b):
@@ -60,8 +60,9 @@ def iou(a, b):
 
 @pytest.mark.parametrize(("zoom", "geometric"), [(0.0, False), (0.5, False), (0.5, True)])
 def test_what_is_ignored_stays_void_wherever_augmentation_takes_it(tmp_path, zoom, geometric):
-    config = own("custom", labelme(tmp_path, [("cat", "__ignore__")] * 8))
-    config.data.zoom, config.data.geometric = zoom, geometric
+    config = own(
+        "custom", labelme(tmp_path, [("cat", "__ignore__")] * 8), zoom=zoom, geometric=geometric
+    )
     batch, (cat, ignored, _) = training_batch(config)
     assert (batch.void != batch.void[0, 0]).any() == bool(zoom)
     assert min(iou(batch.masks, cat), iou(~batch.labelled, ignored)) > (0.85 if zoom else 0.999)
@@ -76,8 +77,7 @@ def test_void_ids_count_as_background_under_a_published_protocol_alone(tmp_path)
 
 
 def test_lite_never_teaches_that_an_unmarked_object_is_not_its_class(tmp_path):
-    config = own("lite", labelme(tmp_path, [("cat",), ("dog",)] * 6))
-    config.data.zoom = 0.0
+    config = own("lite", labelme(tmp_path, [("cat",), ("dog",)] * 6), zoom=0.0)
     batch, (cat, _, dog) = training_batch(config)
     absent = ~batch.masks[:, 1].any((1, 2))
     assert 0 < absent.sum() < 20

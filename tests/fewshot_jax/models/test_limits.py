@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from fewshot_jax.config import flags, flatten, resolve
+from fewshot_jax.config import flags, resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.models import limits, methods, model_folder
 from tests import tiny
@@ -29,7 +29,7 @@ def huge(value):
 
 
 def test_every_number_of_a_model_has_a_limit(tmp_path):
-    settings = flatten(model_folder.read_card(model_folder.bundled()).config)
+    settings = model_folder.read_card(model_folder.bundled()).settings.select()
     numbers = {
         key: value
         for key, value in settings.items()
@@ -50,7 +50,7 @@ def test_no_run_makes_a_model_that_would_be_refused():
     config = flags.load_config("pascal")
     config.model.decoder.depth = 33
     with pytest.raises(InputError, match="past the limit of 32"):
-        methods.build(config)
+        methods.build(resolve(config))
 
 
 @pytest.mark.parametrize("step", ["encode", "condition", "predict"])

@@ -48,7 +48,7 @@ def save(folder, variables, weights="someone/vit", **values):
 
 
 def load(folder, method):
-    return model_folder.read_variables(folder, method, model_folder.read_card(folder).config)
+    return model_folder.read_variables(folder, method, model_folder.read_card(folder).settings)
 
 
 def test_a_hub_backbone_is_named_and_comes_back_as_it_was(built, hub, tmp_path):
@@ -160,9 +160,9 @@ def test_a_changed_default_changes_no_saved_model(monkeypatch):
         config.model.residual, config.model.aggregator = False, "linear"
         return config
 
-    before = model_folder.read_card(model_folder.bundled()).config  # It lacks both keys.
+    before = model_folder.read_card(model_folder.bundled()).settings  # It lacks both keys.
     monkeypatch.setattr("vat_jax.method.default_config", changed)
-    assert model_folder.read_card(model_folder.bundled()).config == before
+    assert model_folder.read_card(model_folder.bundled()).settings == before
 
 
 @pytest.mark.parametrize("key", ["window", "image_size"])

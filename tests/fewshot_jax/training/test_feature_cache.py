@@ -38,7 +38,8 @@ def test_cached_features_stand_in_for_the_pictures(built, examples):
     blank = dataclasses.replace(cached, pictures=0 * cached.pictures)
     gradient = jax.jit(jax.grad(method.loss, has_aux=True))
     plain, rounded = (
-        gradient(*variables, batch, None)[0] for batch in (loader.collate(examples, 1), blank)
+        gradient(*variables, batch, tiny.keys(len(batch.masks)))[0]
+        for batch in (loader.collate(examples, 1), blank)
     )
     assert 0 < tiny.distance(rounded, plain) < 1e-2
 
