@@ -11,7 +11,7 @@ import collections
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,7 @@ class Untrained(NamedTuple):
     """A rule on DINOv2's last block, with as much of a `Method` as the Segmenter calls."""
 
     rule: Rule
+    encode: Callable[..., Tree]
 
     def condition(
         self, _: Variables, features: Tree, masks: Bool[Array, "1 shots h w"], valid: Array
@@ -66,27 +67,29 @@ class Untrained(NamedTuple):
         return edges.enlarge(jnp.stack([0 * margin, margin], axis=-1), 168)[None, None]
 
 
+class Remembering(Predictor):
+    """The rivals share an encoder, and most pictures recur."""
+
+    known: ClassVar[dict[int, Tree]] = {}
+
+    def encode(self, pictures: UInt8[Any, "batch n s s 3"]) -> Tree:
+        if not isinstance(pictures, np.ndarray):  # Shapes, for the memory check.
+            return super().encode(pictures)
+        if (key := hash(pictures.tobytes())) not in self.known:
+            self.known[key] = super().encode(pictures)
+        return self.known[key]
+
+
 def segmenters(folder: Path) -> dict[str, Segmenter]:
-    """They share an encoder that remembers its pictures, since most of them recur."""
     config = model_folder.read_card(folder).settings
     method = methods.build(config)
     variables = model_folder.read_variables(folder, method, config)
     rivals: dict[str, Method | Any] = {"model": method}
     if "top" in config.own.get("model.levels", ()):
-        rivals |= {rule.__name__: Untrained(rule) for rule in (nearer_prototype, patch_softmax)}
-    models = {
-        k: Predictor(m, variables, config.image_size, config.precision) for k, m in rivals.items()
-    }
-    encode, known = models["model"]._encode, dict[int, Tree]()
-
-    def remembering(variables: Variables, picture: UInt8[np.ndarray, "s s 3"]) -> Tree:
-        if (key := hash(picture.tobytes())) not in known:
-            known[key] = encode(variables, picture)
-        return known[key]
-
-    for model in models.values():
-        model._encode = remembering  # type: ignore[assignment]
-    return {name: Segmenter(model) for name, model in models.items()}
+        rules = nearer_prototype, patch_softmax
+        rivals |= {rule.__name__: Untrained(rule, method.encode) for rule in rules}
+    fields = variables, config.image_size, config.precision
+    return {name: Segmenter(Remembering(rival, *fields)) for name, rival in rivals.items()}
 
 
 def score(segmenter: Segmenter, root: Path, episodes: Sequence[Episode], shots: int) -> str:

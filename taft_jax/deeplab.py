@@ -9,6 +9,8 @@ from fewshot_jax.backbones.resnet import batch_norm
 from fewshot_jax.layers import resize
 
 Valid = Bool[Array, " batch"] | None  # The pictures that BatchNorm trains on; None for inference.
+Feature = Float[Array, "batch h w rank"]  # Or, with a basis, its coordinates in it.
+Map = Float[Array, "batch _h _w _channels"]
 Basis = Float[Array, "dim rank"] | None
 
 
@@ -20,9 +22,7 @@ class ConvBlock(nn.Module):
     rate: int = 1
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch h w rank"], valid: Valid, basis: Basis = None
-    ) -> Float[Array, "batch h w features"]:
+    def __call__(self, x: Feature, valid: Valid, basis: Basis = None) -> Map:
         """With a `basis`, convolves basis · x without forming it: W · (R · z) = (W · R) · z."""
         dim = x.shape[-1] if basis is None else len(basis)
         shape = (self.size, self.size, dim, self.features)
@@ -45,9 +45,7 @@ class ASPP(nn.Module):
     rates: tuple[int, ...]  # Rate 1 is the 1×1 branch.
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch h w rank"], valid: Valid, basis: Basis
-    ) -> Float[Array, "batch h w width"]:
+    def __call__(self, x: Feature, valid: Valid, basis: Basis) -> Map:
         branches = [
             ConvBlock(self.width, 1 if rate == 1 else 3, rate, name=f"branch{i}")(x, valid, basis)
             for i, rate in enumerate(self.rates)
@@ -64,14 +62,8 @@ class Decoder(nn.Module):
     classes: int = 2
 
     @nn.compact
-    def __call__(
-        self,
-        high: Float[Array, "batch h w rank"],
-        low: Float[Array, "batch H W low"],
-        valid: Valid = None,
-        basis: Basis = None,
-    ) -> Float[Array, "batch H W classes"]:
-        """Decodes the high-level feature, or with a `basis` its coordinates in that."""
+    def __call__(self, high: Feature, low: Map, valid: Valid = None, basis: Basis = None) -> Map:
+        """Returns each class's logits, on the grid of the low-level feature."""
         x = ASPP(self.width, self.rates, name="aspp")(high.astype(low.dtype), valid, basis)
         low = ConvBlock(self.low_level_width, name="low_level")(low, valid)
         x = jnp.concatenate([resize(x, low.shape[1:3]), low], axis=-1)

@@ -19,7 +19,7 @@ from taft_jax.config import KEYS as KEYS
 from taft_jax.config import default_config as default_config  # Fills older saved configs.
 from taft_jax.deeplab import Decoder
 from taft_jax.model import Features, TAFTDeepLab
-from taft_jax.transform import TAFT
+from taft_jax.transform import TAFT, Inverse
 
 # What a config that was saved before a key existed stands for. Never change a value here.
 ADDED_KEYS: dict[str, object] = {}
@@ -89,11 +89,11 @@ class TAFTMethod:
 
     def condition(
         self, variables: Variables, features: Features, masks: Masks, valid: Valid
-    ) -> Float[Array, "batch 2 dim"]:
+    ) -> Inverse:
         return self._bind(variables).taft.condition(features.high, masks, valid)
 
     def predict(
-        self, variables: Variables, supports: Float[Array, "batch 2 dim"], features: Features
+        self, variables: Variables, supports: Inverse, features: Features
     ) -> Float[Array, "batch queries 1 h w 2"]:
         logits = self._over_pictures(
             lambda f: self._bind(variables).predict(supports, f)[0], features

@@ -4,14 +4,17 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array, Bool, Float, Int, Real, Shaped
+from jaxtyping import Array, Float, Shaped
 
+from fewshot_jax.protocols import Pictures, Valid
 from taft_jax.deeplab import Decoder
-from taft_jax.transform import TAFT, TaskAgnostic
+from taft_jax.transform import TAFT, Encoded, Inverse, Labels, TaskAgnostic
+
+Logits = Float[Array, "batch queries _h _w classes"]
 
 
 class Features(NamedTuple):
-    high: Float[Array, "batch n h w dim"]  # What things are: TAFT transforms this.
+    high: Encoded  # What things are: TAFT transforms this.
     low: Float[Array, "batch n H W low"]  # Their shapes, which suit any task as they are.
 
 
@@ -22,9 +25,7 @@ class TAFTDeepLab(nn.Module):
     taft: TAFT
     decoder: Decoder
 
-    def encode(
-        self, pictures: Real[Array, "batch n H W 3"], valid: Bool[Array, "batch n"] | None = None
-    ) -> Features:
+    def encode(self, pictures: Pictures, valid: Valid | None = None) -> Features:
         groups = self.encoder(*jax.tree.map(_merge, (pictures, valid)))
         high, low = (
             _split(nn.relu(groups[name][-1]), len(pictures)) for name in ("conv5", "conv2")
@@ -32,23 +33,20 @@ class TAFTDeepLab(nn.Module):
         return Features(high, low)
 
     def predict(
-        self,
-        inverse: Float[Array, "batch classes dim"],
-        features: Features,
-        valid: Bool[Array, "batch queries"] | None = None,
-    ) -> tuple[Float[Array, "batch queries h w classes"], TaskAgnostic]:
+        self, inverse: Inverse, features: Features, valid: Valid | None = None
+    ) -> tuple[Logits, TaskAgnostic]:
         agnostic = self.taft(inverse, features.high)
         z, low, valid = jax.tree.map(_merge, (agnostic.z, features.low, valid))
         return _split(self.decoder(z, low, valid, agnostic.basis), len(inverse)), agnostic
 
     def __call__(
         self,
-        pictures: Real[Array, "batch n H W 3"],
-        labels: Int[Array, "batch n H W"],
-        valid: Bool[Array, "batch n"],
+        pictures: Pictures,
+        labels: Labels,
+        valid: Valid,
         shots: int,
-        labelled: Bool[Array, "batch n H W"] | None = None,
-    ) -> tuple[Float[Array, "batch queries h w classes"], Float[Array, "batch queries"]]:
+        labelled: Labels | None = None,
+    ) -> tuple[Logits, Float[Array, "batch queries"]]:
         """Algorithm 1's forward pass, in training. Returns the logits and each query's L_R."""
         features = self.encode(pictures, valid)  # One batch for all pictures.
         inverse = self.taft.condition(*(x[:, :shots] for x in (features.high, labels, valid)))

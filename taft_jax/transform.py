@@ -14,6 +14,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from fewshot_jax.protocols import Valid
+
+Encoded = Float[Array, "batch n h w dim"]  # The encoder's features of each picture.
+Labels = Bool[Array, "*pictures H W"] | Int[Array, "*pictures H W"]
+Inverse = Float[Array, "batch classes dim"]  # pinv(C).
+
 _einsum = functools.partial(jnp.einsum, precision="highest")
 
 
@@ -27,9 +33,7 @@ class TaskAgnostic(NamedTuple):
         return _einsum("...k,dk->...d", self.z, self.basis)
 
 
-def soft_labels(
-    labels: Int[Array, "*batch H W"], classes: int, stride: int
-) -> Float[Array, "*batch h w classes"]:
+def soft_labels(labels: Labels, classes: int, stride: int) -> Float[Array, "... h w classes"]:
     """Average-pools one-hot labels, less the negative ones and what overhangs the edge."""
     overhang = [(0, -side % stride) for side in labels.shape[-2:]]
     one_hot = jnp.pad(
@@ -68,12 +72,7 @@ class TAFT(nn.Module):
         init = nn.initializers.normal(self.dim**-0.5)
         self.references = self.param("references", init, (self.ways + 1, self.dim))
 
-    def condition(
-        self,
-        features: Float[Array, "batch shots h w dim"],
-        labels: Int[Array, "batch shots H W"],
-        valid: Bool[Array, "batch shots"] | None = None,
-    ) -> Float[Array, "batch classes dim"]:
+    def condition(self, features: Encoded, labels: Labels, valid: Valid | None = None) -> Inverse:
         """Returns pinv(C): all that the supports contribute."""
         soft = soft_labels(labels, self.ways + 1, self.stride)
         if valid is not None:
@@ -81,20 +80,13 @@ class TAFT(nn.Module):
         with jax.default_matmul_precision("highest"):
             return jnp.linalg.pinv(unit_columns(prototypes(features, soft)), rtol=self.rtol)
 
-    def __call__(
-        self,
-        inverse: Float[Array, "batch classes dim"],
-        features: Float[Array, "batch queries h w dim"],
-    ) -> TaskAgnostic:
+    def __call__(self, inverse: Inverse, features: Encoded) -> TaskAgnostic:
         z = _einsum("bkd,bqhwd->bqhwk", inverse, features.astype(jnp.float32))
         basis = unit_columns(self.references.T)
         return TaskAgnostic(z, jax.lax.stop_gradient(basis) if self.shield_references else basis)
 
     def auxiliary_loss(
-        self,
-        feature: TaskAgnostic,
-        labels: Int[Array, "batch queries H W"],
-        labelled: Bool[Array, "batch queries H W"] | None = None,
+        self, feature: TaskAgnostic, labels: Labels, labelled: Labels | None = None
     ) -> Float[Array, "batch queries"]:
         """L_R: the squared error of classifying by inner products with the raw references.
 

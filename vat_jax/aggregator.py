@@ -2,9 +2,9 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from fewshot_jax.layers.transformer import normal
+from vat_jax.correlation import Pooled
 from vat_jax.correlation import Volume as Volume
 from vat_jax.kernels import PLAIN, Kernels
 
@@ -17,7 +17,7 @@ class Aggregator(nn.Module):
     window: int
     kernels: Kernels = PLAIN
 
-    def before_mean(self, x: Volume) -> tuple[Array, Array]:
+    def before_mean(self, x: Volume) -> tuple[Pooled, Pooled]:
         """Returns `x` and its result. Either may be given as its mean over the support."""
         return x, self(x)
 

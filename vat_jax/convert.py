@@ -44,6 +44,7 @@ _TRAINING_KEYS = {
     *("BSZ", "NITER", "LR", "DECODER_LR", "LR_SCHEDULER", "MILESTONES"),
     *("WEIGHT_DECAY", "DECODER_WEIGHT_DECAY", "CATS_AUGMENTATIONS", "PFENET_AUGMENTATIONS"),
 }
+Converted = tuple[ModelCard, Variables, str]  # The last says what the model is for.
 
 
 class Origin(NamedTuple):
@@ -52,12 +53,6 @@ class Origin(NamedTuple):
     benchmark: str
     fold: int | None  # None where nothing says.
     image_size: int
-
-
-class Converted(NamedTuple):
-    card: ModelCard
-    variables: Variables
-    purpose: str
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -104,7 +99,7 @@ def _for_segmentation(checkpoint: Path, state_dict: Tensors, splits: str | None)
     classes = training_classes(origin, splits)
     card = ModelCard(resolve(config), classes, how_chosen(checkpoint, origin.benchmark), step=None)
     fold = "" if origin.fold is None or origin.benchmark == "fss" else f", fold {origin.fold}"
-    return Converted(card, variables, f"{origin.benchmark}{fold}")
+    return card, variables, f"{origin.benchmark}{fold}"
 
 
 def _for_matching(checkpoint: Path, state_dict: Tensors) -> Converted:
@@ -123,7 +118,7 @@ def _for_matching(checkpoint: Path, state_dict: Tensors) -> Converted:
     # The released code writes epoch_N.pth after each epoch, and copies the best.
     chosen = "last" if checkpoint.name.startswith("epoch_") else "best on the validation pairs"
     card = ModelCard(resolve(config), [*classes], chosen, step=None)
-    return Converted(card, variables, f"matching on {config.data.name}" if classes else "matching")
+    return card, variables, f"matching on {config.data.name}" if classes else "matching"
 
 
 def _pickled_benchmark(path: Path) -> str:

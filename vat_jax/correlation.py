@@ -11,8 +11,10 @@ from jaxtyping import Array, Bool, Float
 
 from fewshot_jax.layers import EPSILON, resize
 
-Blocks = Sequence[Float[Array, "batch h w dim"]]
+Blocks = Sequence[Float[Array, "batch _h _w _dim"]]
 Volume = Float[Array, "batch hq wq hs ws dim"]
+Pooled = Float[Array, "batch _hq _wq _hs _ws dim"]
+Embedded = Float[Array, "batch _hq _wq _hs _ws channels"]
 
 
 def on_grid(blocks: Blocks, grid: int, centre: bool) -> Blocks:
@@ -36,12 +38,12 @@ def unit(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
     return (x / (length + EPSILON)).astype(x.dtype)
 
 
-def products(query: Blocks, support: Blocks) -> Float[Array, "batch hq wq hs ws blocks"]:
+def products(query: Blocks, support: Blocks) -> Volume:
     pairs = zip(query, support, strict=True)
     return jnp.stack([jnp.einsum("bijc,bklc->bijkl", q, s) for q, s in pairs], axis=-1)
 
 
-def correlate(query: Blocks, support: Blocks) -> Float[Array, "batch hq wq hs ws blocks"]:
+def correlate(query: Blocks, support: Blocks) -> Volume:
     """Returns the positive cosine similarities, with a channel for each block of the backbone."""
     return jax.nn.relu(products([*map(unit, query)], [*map(unit, support)]))
 
@@ -51,14 +53,6 @@ class Correlation(NamedTuple):
 
     query: Blocks
     support: Blocks
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return *self.query[0].shape[:3], *self.support[0].shape[1:3], len(self.query)
-
-    @property
-    def dtype(self) -> jnp.dtype:
-        return self.query[0].dtype
 
 
 def formed(x: Volume | Correlation) -> Volume:
@@ -70,7 +64,7 @@ def keep_formed(kept: tuple[Array, ...], x: Volume | Correlation) -> tuple[Array
     return *kept, formed(x)
 
 
-def max_pool(x: Volume, query: int, support: int) -> Volume:
+def max_pool(x: Volume, query: int, support: int) -> Pooled:
     x = einops.reduce(x, "b (hq i) (wq j) ... -> b hq wq ...", "max", i=query, j=query)
     planes = einops.rearrange(x, "b hq wq ... -> (b hq wq) ...")  # For a TPU: see vcm.py.
     planes = einops.reduce(planes, "n (hs k) (ws l) d -> n hs ws d", "max", k=support, l=support)

@@ -22,12 +22,14 @@ from fewshot_jax.matching.config import matching_config
 from fewshot_jax.matching.flow import cells, end_point_error, sparse_flow
 from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Pictures, Tree, Valid, Variables
 from vat_jax import memory, method
-from vat_jax.aggregator import Positions, Volume
+from vat_jax.aggregator import Positions
 from vat_jax.config import NETWORK, rate
+from vat_jax.correlation import Pooled, Volume
 from vat_jax.model import VAT
 
 TASK = "matching"
 ADDED_KEYS = {k: v for k, v in method.ADDED_KEYS.items() if "priors" not in k}
+Flow = Float[Array, "batch grid grid 2"]
 _OPTIMIZER = {
     "learning_rate": rate(3e-4),
     "backbone_learning_rate": rate(3e-6),
@@ -68,7 +70,7 @@ def released_config(benchmark: str, pairs: int) -> ConfigDict:
 
 class MatchingVAT(VAT):
     @nn.nowrap
-    def aggregate(self, x: Volume, level: int) -> Array:
+    def aggregate(self, x: Volume, level: int) -> Pooled:
         return super().aggregate(Positions(name=f"positions{level}")(x), level)
 
 
@@ -110,11 +112,8 @@ class MatchingMethod:
         memory.check(self.model, self.device_bytes, len(batch.valid), True, "train.batch_size")
         features = []
         for i in (1, 0):
-            groups, updated = self.backbone.apply(
-                _of_backbone(Variables(params, state)),
-                *(batch.pictures[:, i], batch.valid[:, i]),
-                mutable="batch_stats",
-            )
+            inputs = _of_backbone(Variables(params, state)), batch.pictures[:, i], batch.valid[:, i]
+            groups, updated = self.backbone.apply(*inputs, mutable="batch_stats")
             features.append(groups)
             state = {"backbone": updated["batch_stats"]}
         flow = self._flow(params, features[0], features[1], keys)
@@ -139,9 +138,7 @@ class MatchingMethod:
         flow = functools.partial(self._flow, variables.params, source=supports)
         return jax.vmap(flow, 1, 1)(features)[:, :, None]
 
-    def _flow(
-        self, params: Tree, target: Features, source: Features, keys: Keys = None
-    ) -> Float[Array, "batch grid grid 2"]:
+    def _flow(self, params: Tree, target: Features, source: Features, keys: Keys = None) -> Flow:
         """The head gives each cell's place in the source, from −1 to 1."""
         head = self.model.bind({"params": params["vat"]})(target, source, None, keys)
         grid = head.shape[1]

@@ -24,16 +24,22 @@ from vat_jax.segmentation import VATMethod
 from vat_jax.swin import Swin
 from vat_jax.vcm import Stage
 
+_GROUP = "fewshot_jax.aggregators"
+
 
 def aggregators() -> list[tuple[str, Any]]:
     """Returns the paper's own, its alternatives, and the entry points of installed packages."""
-    entries = metadata.entry_points(group="fewshot_jax.aggregators")
+    entries = metadata.entry_points(group=_GROUP)
     return [("swin", Swin), *ablations.AGGREGATORS.items(), *((e.name, e) for e in entries)]
 
 
 def _aggregator(name: str) -> type[Aggregator]:
     known = aggregators()
-    check("model.aggregator", name, dict(known))
+    require(
+        name in dict(known),
+        f"model.aggregator is {name!r}. Choose from {', '.join(dict(known))}, or install the "
+        f"package that has the entry point {name!r} in the group {_GROUP}.",
+    )
     found, *others = (value for key, value in known if key == name)
     require(not others, f"Several packages name an aggregator {name!r}. Rename or uninstall one.")
     found = found.load() if isinstance(found, metadata.EntryPoint) else found
@@ -82,5 +88,5 @@ def build(config: ConfigDict) -> VATMethod:
     if not (m.background or m.priors.features or m.edges.grid):
         return VATMethod(model=network(config), **fields)
     priors = Priors(**m.priors) if m.priors.features else None
-    model = network(config, LiteVAT, background=m.background, priors=priors)
-    return LiteMethod(model=model, edge_grid=m.edges.grid, edge_steps=m.edges.steps, **fields)
+    model = network(config, LiteVAT, background=m.background, priors=priors, edge_grid=m.edges.grid)
+    return LiteMethod(model=model, edge_steps=m.edges.steps, **fields)

@@ -14,7 +14,7 @@ from fewshot_jax.errors import require
 from fewshot_jax.layers import resize
 from fewshot_jax.protocols import Keys
 from vat_jax.aggregator import Aggregator
-from vat_jax.correlation import Blocks, Correlation, Volume, keep_formed, masked, on_grid
+from vat_jax.correlation import Blocks, Correlation, Pooled, Volume, keep_formed, masked, on_grid
 from vat_jax.decoder import Decoder, Map
 from vat_jax.kernels import PLAIN, Kernels
 from vat_jax.swin import Swin
@@ -45,41 +45,41 @@ class VAT(nn.Module):
     guidance: bool = True
     residual: bool = True
 
-    def __call__(
-        self, query: Features, support: Features, mask: Mask = None, dropout_keys: Keys = None
-    ) -> Logits:
-        """3.5: decodes the aggregated cost with the query's appearance."""
-        return self.decoder(self.pyramid(query, support, mask), query, dropout_keys, self.kernels)
-
-    @nn.compact
-    def pyramid(self, query: Features, support: Features, mask: Mask) -> Map:
-        """3.4: aggregates the levels from coarse to fine, and pools the finest over the support."""
-        coarser = None
-        for i, level in enumerate(self.levels):
-            q, s = (on_grid(f[level.features], level.grid, level.centre) for f in (query, support))
-            cost = self.correlate(q, s, mask)
-            self.sow("intermediates", "correlation", cost, reduce_fn=keep_formed)
-            # 3.4.2: embed the volume with overlapping convolutions.
-            x = self.embedding(level.stages, self.conv4d, self.kernels, name=f"vcm{i}")(cost)
-            self.sow("intermediates", "embedded", x)
-            x = self.aggregate(add_coarser(x, coarser) if self.guidance else x, i)
-            self.sow("intermediates", "aggregated", x)
-            # Without guidance, the coarser levels still have to reach the decoder.
-            coarser = x = x if self.guidance else add_coarser(x, coarser)
-        return x.mean(axis=(3, 4))
-
     @nn.nowrap
     def correlate(self, query: Blocks, support: Blocks, mask: Mask) -> Volume | Correlation:
         """3.3: correlates the query with the support, masked if there is a mask."""
         return self.kernels.correlate(query, support if mask is None else masked(support, mask))
 
+    @nn.compact
+    def pyramid(self, query: Features, support: Features, mask: Mask) -> Map:
+        """3.4: embeds and aggregates each level, and averages the finest over the support."""
+        coarser = None
+        for i, level in enumerate(self.levels):
+            q, s = (on_grid(f[level.features], level.grid, level.centre) for f in (query, support))
+            cost = self.correlate(q, s, mask)
+            self.sow("intermediates", "correlation", cost, reduce_fn=keep_formed)
+            x = self.embedding(level.stages, self.conv4d, self.kernels, name=f"vcm{i}")(cost)
+            self.sow("intermediates", "embedded", x)
+            x = self.aggregate(add_coarser(x, coarser) if self.guidance else x, i)
+            self.sow("intermediates", "aggregated", x)
+            if not self.guidance:
+                x = add_coarser(x, coarser)  # Or it would never reach the decoder.
+            coarser = x
+        return x.mean(axis=(3, 4))
+
     @nn.nowrap
-    def aggregate(self, x: Volume, level: int) -> Array:
-        """3.4.3: aggregates the volume with the 4D Swin transformer."""
+    def aggregate(self, x: Volume, level: int) -> Pooled:
+        """3.4.3: the 4D Swin transformer, with a residual around it."""
         depth, finest = self.levels[level].depth, level == len(self.levels) - 1
         vtm = self.aggregator(depth, self.heads, self.window, self.kernels, name=f"vtm{level}")
         x, y = vtm.before_mean(x) if finest and self.guidance else (x, vtm(x))
         return x + y if self.residual else y
+
+    def __call__(
+        self, query: Features, support: Features, mask: Mask = None, dropout_keys: Keys = None
+    ) -> Logits:
+        """3.5: decodes the aggregated cost with the query's appearance."""
+        return self.decoder(self.pyramid(query, support, mask), query, dropout_keys, self.kernels)
 
     @nn.nowrap
     def plain(self) -> "VAT":

@@ -63,8 +63,8 @@ class VATMethod:
         features = jax.tree.map(lambda f: f.astype(self.backbone.dtype), features)
         first = jax.tree.map(lambda x: x[:, :1], (features, batch.masks, batch.valid))
         extra = self.condition(variables, *first).extra
-        inputs = _at(1, features), _at(0, features), batch.masks[:, 0], keys
-        logits = self.logits(params, *inputs, *extra)
+        model = self.model.bind({"params": params})
+        logits = model(_at(1, features), _at(0, features), batch.masks[:, 0], keys, *extra)
         truth = batch.masks[:, 1]
         # Void keeps its place in the mean, so a pixel weighs the same in any episode or pass.
         weights = jnp.where(truth, self.foreground_weight, 1.0) * batch.labelled[:, 1]
@@ -94,12 +94,8 @@ class VATMethod:
 
         return einops.rearrange(jax.lax.map(votes, queries), "q k b h w c -> b q k h w c")
 
-    def logits(self, params: Tree, *inputs: Tree) -> Logits:
-        """Returns what the loss compares with the truth."""
-        return self.model.bind({"params": params})(*inputs)
-
     def vote(self, params: Tree, extra: Tree, query: Tree, support: Tree, mask: Array) -> Logits:
-        return self.logits(params, query, support, mask, None, *extra)
+        return self.model.bind({"params": params})(query, support, mask, None, *extra)
 
 
 def _at(index: int, tree: Tree) -> Tree:

@@ -5,7 +5,8 @@ from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
 from fewshot_jax.layers.transformer import check_heads
-from vat_jax.aggregator import Aggregator, Volume
+from vat_jax.aggregator import Aggregator
+from vat_jax.correlation import Pooled, Volume
 
 
 class Swin(Aggregator):
@@ -29,7 +30,7 @@ class Swin(Aggregator):
             x = self.kernels.block(self.heads, window, shift * (i % 2), axes, f"block{i}")(x)
         return x
 
-    def before_mean(self, x: Volume) -> tuple[Array, Array]:
+    def before_mean(self, x: Volume) -> tuple[Pooled, Pooled]:
         if self.is_mutable_collection("intermediates"):  # They hold the whole volume.
             return super().before_mean(x)
         return x.mean((3, 4), keepdims=True), self(x, averaged=2)

@@ -19,12 +19,12 @@ from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
 from fewshot_jax.layers import EPSILON, conv, fan_in_uniform
-from vat_jax.correlation import Correlation, Volume, formed, max_pool
+from vat_jax.correlation import Correlation, Embedded, Pooled, Volume, formed, max_pool
 from vat_jax.kernels import PLAIN, Kernels
 from vat_jax.kernels.vcm import by_patches
 
-Planes = Float[Array, "planes hs ws dim"]
-Pool = Callable[[int, int], Array]  # Gives a volume, max-pooled by a query and a support stride.
+Planes = Float[Array, "_planes _hs _ws dim"]
+Pool = Callable[[int, int], Volume]  # Gives a volume, max-pooled by a query and a support stride.
 
 
 class Stage(NamedTuple):
@@ -99,7 +99,7 @@ class NormAndRelu(nn.Module):
             means = y.mean((1, 2)).reshape(len(x), -1, self.groups, y.shape[-1] // self.groups)
             return means.mean((1, 3)).repeat(means.shape[-1], axis=1)
 
-        def spread(values: Float[Array, "batch dim"], y: Planes) -> Float[Array, "planes 1 1 dim"]:
+        def spread(values: Float[Array, "batch dim"], y: Planes) -> Float[Array, "_planes 1 1 dim"]:
             return einops.repeat(values, "b d -> (b q) 1 1 d", q=len(y) // len(x))
 
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
@@ -113,7 +113,7 @@ class NormAndRelu(nn.Module):
         bits = jnp.finfo(x.dtype)
         signed = jax.lax.reduce_precision(sign * planes, bits.nexp, bits.nmant)
 
-        def pool(query: int, support: int) -> Array:
+        def pool(query: int, support: int) -> Pooled:
             pooled = max_pool(signed.reshape(x.shape), query, support)
             y = sign * pooled.reshape(-1, *pooled.shape[3:])
             y = (y - spread(mean, y)) * spread(gain, y) + bias
@@ -128,8 +128,8 @@ class VCM(nn.Module):
     kernels: Kernels = PLAIN
 
     @nn.compact
-    def __call__(self, x: Volume | Correlation) -> Volume:
-        grid = np.array(x.shape[1:-1])
+    def __call__(self, x: Volume | Correlation) -> Embedded:
+        grid = np.array(jax.eval_shape(formed, x).shape[1:-1])
         for stage in self.stages:
             steps = np.repeat([stage.query_stride, stage.support_stride], 2)
             require(

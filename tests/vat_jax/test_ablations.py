@@ -258,7 +258,7 @@ def test_without_appearance_the_decoder_sees_only_correlations(channels):
 )
 def test_a_variant_has_vats_width_and_depth(setting, tensor, shape):
     model = vat.network(tiny.config("pascal", [f"--config.model.{setting}"]))
-    features = {f"conv{i}": [jax.ShapeDtypeStruct((1, 2, 2, 4), "f4")] * 3 for i in range(2, 6)}
+    features = {f"conv{i}": (jax.ShapeDtypeStruct((1, 2, 2, 4), "f4"),) * 3 for i in range(2, 6)}
     params = jax.eval_shape(model.init, jax.random.key(0), features, features)["params"]
     assert tensors.flatten(params)[tensor].shape == shape
 
@@ -309,7 +309,7 @@ def test_a_package_adds_an_aggregator_through_an_entry_point(tmp_path, monkeypat
     for name, message in [
         ("mixer", "Several packages name an aggregator 'mixer'"),
         ("function", "must subclass vat_jax.aggregator.Aggregator"),
-        ("absent", "Choose from swin, .*doubling"),
+        ("absent", "Choose from swin, .*doubling.* or install the package"),
     ]:
         with pytest.raises(InputError, match=message):
             methods.build(small(f"aggregator={name}"))

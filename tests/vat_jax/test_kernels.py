@@ -16,7 +16,8 @@ from fewshot_jax.runtime import devices
 from tests import tiny
 from vat_jax import swin, vcm
 from vat_jax.correlation import Correlation, formed, max_pool
-from vat_jax.kernels import KERNELS, PLAIN, Kernels, chunks, conv4d, norm, streaming
+from vat_jax.kernels import KERNELS, PLAIN, Kernels, chunks, conv4d, streaming
+from vat_jax.kernels import vcm as patches
 from vat_jax.kernels.streaming import pool_each
 
 CPU = KERNELS["cpu"]
@@ -27,7 +28,7 @@ UNOPTIMISED = {"xla_backend_optimization_level": 0}
 def small_chunks(monkeypatch):
     """Makes small volumes take many chunks and tiles, in unrolled loops."""
     monkeypatch.setattr(conv4d, "_ROWS", 24)
-    monkeypatch.setattr(norm, "_ELEMENTS", 100)
+    monkeypatch.setattr(patches, "_ELEMENTS", 100)
     monkeypatch.setattr(streaming, "_TILE", (2, 4))
     monkeypatch.setattr(chunks, "_LONG", 3)
 
@@ -169,8 +170,8 @@ def test_swin_with_the_support_mean_inside_its_last_block(small_chunks):
 
 
 def test_the_norms_variance_survives_a_large_mean():
-    x = 1000 + normal((1, 64, 32, 2))[0]
-    found = jax.jit(norm.group_norm, static_argnums=2)({"scale": 1.0, "bias": 0.0}, x, 1)
+    x, affine = 1000 + normal((1, 64, 32, 2))[0], {"scale": np.ones(2), "bias": np.zeros(2)}
+    found = jax.jit(patches.group_norm, static_argnums=2)(affine, x, 1)
     np.testing.assert_allclose(found.scale, (np.float64(x).var() + 1e-5) ** -0.5, rtol=1e-4)
 
 
@@ -209,7 +210,7 @@ def test_unknown_kernels_are_refused(name, flags):
 def test_the_stream_never_holds_the_volume():
     x = Correlation(*[[jax.ShapeDtypeStruct((1, 32, 32, 8), "f4")] * 4] * 2)
     needed = stream.lower(x, 2, 2).compile().memory_analysis().temp_size_in_bytes
-    assert needed < 4 * np.prod(x.shape) / 3
+    assert needed < 4 * jax.eval_shape(formed, x).size / 3
 
 
 def test_the_tuned_vcm_refuses_strides_that_do_not_divide_a_later_grid():
@@ -221,7 +222,7 @@ def test_the_tuned_vcm_refuses_strides_that_do_not_divide_a_later_grid():
 def test_the_plain_model_takes_forward_mode_derivatives():
     model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model
     model = model.clone(kernels=Kernels(attention="chunked", chunk_tokens=4))
-    features = {name: normal((1, 4, 4, 3)) for name in ("conv2", "conv3")}
+    features = {name: (*normal((1, 4, 4, 3)),) for name in ("conv2", "conv3")}
     variables = jax.eval_shape(model.init, jax.random.key(0), features, features)
 
     def lower(model):  # Tracing alone accepts a hand-written gradient.

@@ -77,7 +77,7 @@ def test_no_mask_is_a_full_mask_and_positions_join_before_the_residual(built):
 @pytest.mark.parametrize(("relu_first", "expected"), [(False, [0, 1, 3]), (True, [0, 1.5, 3])])
 def test_the_appearance_is_rectified_before_or_after_it_is_resized(relu_first, expected):
     module = decoder.Decoder((decoder.DecoderStage("f", 3, 1, 0),), 0, 1, relu_first=relu_first)
-    inputs = np.zeros((1, 3, 3, 1), "f4"), {"f": [np.float32([-1, 3]).reshape(1, 1, 2, 1)]}, None
+    inputs = np.zeros((1, 3, 3, 1), "f4"), {"f": (np.float32([-1, 3]).reshape(1, 1, 2, 1),)}, None
     params = tiny.random_like(jax.eval_shape(module.init, jax.random.key(0), *inputs)["params"], 0)
     params["appearance0"]["kernel"] += 1
     _, state = jax.jit(lambda p: module.apply({"params": p}, *inputs, mutable=True))(params)

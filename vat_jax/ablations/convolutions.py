@@ -7,7 +7,7 @@ from fewshot_jax.errors import require
 from fewshot_jax.layers import conv
 from fewshot_jax.layers.transformer import norm
 from vat_jax.aggregator import Aggregator
-from vat_jax.correlation import Correlation, Volume, formed
+from vat_jax.correlation import Correlation, Embedded, Volume, formed
 from vat_jax.decoder import Decoder, Map
 from vat_jax.kernels import Kernels
 from vat_jax.vcm import VCM, Stage, strides
@@ -29,7 +29,7 @@ class VEM(VCM):
     """Section 3.4.1: Swin's patches on four axes, with the grid and channels of `stages`."""
 
     @nn.compact
-    def __call__(self, x: Volume | Correlation) -> Volume:
+    def __call__(self, x: Volume | Correlation) -> Embedded:
         x = formed(x)
         query, support = strides(self.stages)
         require(

@@ -3,10 +3,9 @@
 They cut along axis 1, and leave the batch axis, which is the sharded one, whole.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +17,7 @@ from fewshot_jax.protocols import Tree
 _LONG = 16  # Unrolling a shorter loop would save less than it costs to compile.
 
 
-@dataclasses.dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     start: Int[Array, ""] | int
     size: int
 
@@ -60,26 +58,28 @@ def sweep(
     size = chunk_size(count, limit)
     traced = jax.jit(lambda start: step(Chunk(start, size)), inline=True)  # Once, for both uses.
 
-    def advance(done: tuple[Tree, Tree], start: Int[Array, ""]) -> tuple[tuple[Tree, Tree], None]:
+    def advance(done: Tree, start: Int[Array, ""]) -> tuple[Tree, None]:
         parts, terms = traced(start)
-        joined = jax.tree.map(Chunk(start, size).into, done[0], parts)
-        return (joined, optax.tree.add(done[1], terms)), None
+        whole = jax.tree.map(Chunk(start, size).into, done[0], parts)
+        return (whole, optax.tree.add(done[1], terms)), None
 
     starts = jnp.arange(0, count, size)
     parts, terms = jax.eval_shape(traced, starts[0])
     empty = jax.tree.map(lambda x: _empty((x.shape[0], count, *x.shape[2:]), x.dtype, after), parts)
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), terms)
-    return jax.lax.scan(
-        advance, (empty, zeros), starts, unroll=unroll if len(starts) >= _LONG else 1
-    )[0]
+    unroll = unroll if len(starts) >= _LONG else 1
+    return jax.lax.scan(advance, (empty, zeros), starts, unroll=unroll)[0]
+
+
+def joined(step: Callable[[Chunk], Tree], x: Array, limit: int) -> Tree:
+    """A `sweep` over the chunks of `x` that sums nothing."""
+    return sweep(lambda chunk: (step(chunk), ()), x.shape[1], limit, x)[0]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def map_chunks(
-    step: Callable[[Tree, Array, Chunk], Tree], limit: int, shared: Tree, x: Shaped[Array, "..."]
-) -> Tree:
+def map_chunks(step: Callable[..., Tree], limit: int, shared: Tree, x: Array) -> Tree:
     """Joins `step(shared, part of x, chunk)`. The backward pass recomputes one chunk at a time."""
-    return sweep(lambda chunk: (step(shared, chunk.of(x), chunk), ()), x.shape[1], limit, x)[0]
+    return joined(lambda chunk: step(shared, chunk.of(x), chunk), x, limit)
 
 
 def _backward(step: Callable[..., Tree], limit: int, inputs: Tree, dy: Tree) -> tuple[Tree, Array]:

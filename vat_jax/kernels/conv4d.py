@@ -18,7 +18,9 @@ from jaxtyping import Array, Float, Int
 from fewshot_jax.protocols import Tree
 from vat_jax.kernels.chunks import Chunk, sweep
 
-Flat = Float[Array, "batch query support dim"]  # A volume, with each picture's two axes as one.
+Flat = Float[Array, "batch _query _support dim"]  # A volume, with each picture's two axes as one.
+Convolved = Float[Array, "batch _query _support channels"]
+Patches = Float[Array, "rows _taps"]  # Nine neighbours' channels, side by side.
 Table = Int[np.ndarray, "positions 9"]  # One past the last position stands for the padding.
 Reader = Callable[[Chunk], Flat]  # Gives some query positions of a volume that need not exist.
 
@@ -26,8 +28,8 @@ _ROWS, _ELEMENTS = 4096, 2**19  # The most that one product's patches may have.
 
 
 class Weights(NamedTuple):
-    query: Float[Array, "9*dim channels"]
-    support: Float[Array, "9*dim channels"]
+    query: Float[Array, "taps channels"]
+    support: Float[Array, "taps channels"]
     bias: Float[Array, " channels"]
 
 
@@ -77,7 +79,7 @@ class Conv4d:
         """How many query positions to take at a time."""
         return min(_ROWS, _ELEMENTS // (9 * self.dim)) // self.support.outputs
 
-    def __call__(self, for_query: Flat, for_support: Reader, weights: Weights) -> Flat:
+    def __call__(self, for_query: Flat, for_support: Reader, weights: Weights) -> Convolved:
         def step(chunk: Chunk) -> tuple[Flat, Tree]:
             query, support = self._patches(for_query, for_support, chunk)
             y = query @ weights.query + support @ weights.support + weights.bias
@@ -85,7 +87,7 @@ class Conv4d:
 
         return sweep(step, self.query.outputs, self.limit, for_query)[0]
 
-    def weights_gradient(self, for_query: Flat, for_support: Reader, dy: Flat) -> Weights:
+    def weights_gradient(self, for_query: Flat, for_support: Reader, dy: Convolved) -> Weights:
         def step(chunk: Chunk) -> tuple[Tree, Weights]:
             query, support = self._patches(for_query, for_support, chunk)
             d = chunk.of(dy).reshape(len(query), -1)
@@ -93,7 +95,7 @@ class Conv4d:
 
         return optax.tree.cast(sweep(step, self.query.outputs, self.limit, dy)[1], dy.dtype)
 
-    def query_gradient(self, weights: Weights, dy: Flat) -> Flat:
+    def query_gradient(self, weights: Weights, dy: Convolved) -> Flat:
         kernel = einops.rearrange(weights.query, "(tap d) c -> (tap c) d", tap=9)
 
         def step(chunk: Chunk) -> tuple[Flat, Tree]:
@@ -102,7 +104,7 @@ class Conv4d:
 
         return sweep(step, self.query.inputs, self.limit, dy)[0]
 
-    def support_gradient(self, weights: Weights, dy: Flat) -> Flat:
+    def support_gradient(self, weights: Weights, dy: Convolved) -> Flat:
         """Takes any part of the query positions."""
         patches = dy.reshape(math.prod(dy.shape[:3]), -1) @ weights.support.T
         patches = patches.reshape(*dy.shape[:2], -1, self.dim)
@@ -115,9 +117,7 @@ class Conv4d:
         )
         return sum(rest, first)
 
-    def _patches(
-        self, for_query: Flat, for_support: Reader, chunk: Chunk
-    ) -> tuple[Float[Array, "rows 9*dim"], Float[Array, "rows 9*dim"]]:
+    def _patches(self, for_query: Flat, for_support: Reader, chunk: Chunk) -> tuple[Patches, ...]:
         support = jnp.take(for_support(chunk), self.support.neighbours(), axis=2, fill_value=0)
         return (
             _over_query(for_query, self.query.neighbours(), chunk),
@@ -125,6 +125,6 @@ class Conv4d:
         )
 
 
-def _over_query(x: Flat, table: Table, chunk: Chunk) -> Float[Array, "rows 9*dim"]:
+def _over_query(x: Flat, table: Table, chunk: Chunk) -> Patches:
     patches = jnp.take(x, chunk.of(table[None])[0], axis=1, fill_value=0)
     return einops.rearrange(patches, "b q tap s d -> (b q s) (tap d)")

@@ -11,21 +11,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from fewshot_jax.protocols import Tree
-from vat_jax.correlation import Correlation, Volume, formed, max_pool, products, unit
+from vat_jax.correlation import Correlation, Pooled, Volume, formed, max_pool, products, unit
 from vat_jax.kernels.chunks import chunk_size
 
 _TILE = (8, 16)  # Smaller ones follow the mask more closely, but make slower products.
 
 
-def pool_each(x: Volume, query: int, support: int) -> tuple[Volume, Volume]:
+def pool_each(x: Volume, query: int, support: int) -> tuple[Pooled, Pooled]:
     """Returns what the query's convolution reads, and what the support's does."""
     return max_pool(x, 1, support), max_pool(x, query, 1)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def stream(x: Correlation, query: int, support: int) -> tuple[Volume, Volume]:
+def stream(x: Correlation, query: int, support: int) -> tuple[Pooled, Pooled]:
     """Equals `pool_each(formed(x), query, support)`."""
-    *_, hs, ws, _ = x.shape
+    _, hs, ws, _ = x.support[0].shape
     h, w = (
         support * chunk_size(side // support, limit // support)
         for side, limit in zip((hs, ws), _TILE, strict=True)
@@ -35,10 +35,10 @@ def stream(x: Correlation, query: int, support: int) -> tuple[Volume, Volume]:
     shown = jnp.stack([jnp.abs(f).sum((1, 2, 3, 4)) != 0 for f in tiles]).any(0)
     order = jnp.argsort(~shown)
 
-    def add_tile(n: Int[Array, ""], both: tuple[Volume, Volume]) -> tuple[Volume, Volume]:
+    def add_tile(n: Int[Array, ""], both: tuple[Pooled, Pooled]) -> tuple[Pooled, Pooled]:
         row, column = divmod(order[n], ws // w)
 
-        def write(whole: Volume, part: Volume) -> Volume:
+        def write(whole: Volume, part: Pooled) -> Volume:
             corner = (0, 0, 0, row * part.shape[3], column * part.shape[4], 0)
             return jax.lax.dynamic_update_slice(whole, jax.nn.relu(part), corner)
 

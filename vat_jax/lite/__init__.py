@@ -1,25 +1,22 @@
 """What the bundled model adds to the paper's VAT: background channels, priors and edges."""
 
 import dataclasses
-import functools
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from fewshot_jax.backbones import Features
 from fewshot_jax.protocols import Keys, Masks, Pictures, Tree, Valid, Variables
-from vat_jax.correlation import Blocks, Correlation, Volume, correlate
+from vat_jax.correlation import Blocks, Correlation, Embedded, Volume, correlate
 from vat_jax.lite import edges
 from vat_jax.lite.priors import Classifiers, Priors, coverage, fit
 from vat_jax.model import VAT, Logits, Mask
 from vat_jax.segmentation import Supports, VATMethod
 
 
-def by_side(
-    volume: Float[Array, "batch hq wq hs ws blocks"], mask: Bool[Array, "batch H W"]
-) -> Float[Array, "batch hq wq hs ws 2*blocks"]:
+def by_side(volume: Volume, mask: Bool[Array, "batch H W"]) -> Embedded:
     """Gives the support's foreground and its background channels of their own."""
     inside = coverage(mask, volume.shape[3:5])[:, None, None, ..., None].astype(volume.dtype)
     return jnp.concatenate([volume * inside, volume * (1 - inside)], axis=-1)
@@ -28,6 +25,7 @@ def by_side(
 class LiteVAT(VAT):
     background: bool = False
     priors: Priors | None = None
+    edge_grid: int = 0  # 0 leaves the logits on the decoder's.
 
     def __call__(
         self,
@@ -40,7 +38,8 @@ class LiteVAT(VAT):
         x = self.pyramid(query, support, mask)
         if self.priors:
             x = self.priors(x, query, classifiers)
-        return self.decoder(x, query, dropout_keys, self.kernels)
+        logits = self.decoder(x, query, dropout_keys, self.kernels)
+        return edges.enlarge(logits, self.edge_grid) if self.edge_grid else logits
 
     @nn.nowrap
     def correlate(self, query: Blocks, support: Blocks, mask: Mask) -> Volume | Correlation:
@@ -52,7 +51,6 @@ class LiteVAT(VAT):
 @dataclasses.dataclass(frozen=True)
 class LiteMethod(VATMethod):
     model: LiteVAT
-    edge_grid: int  # 0 leaves the logits on the decoder's.
     edge_steps: int
 
     @property
@@ -61,7 +59,9 @@ class LiteMethod(VATMethod):
 
     def encode(self, variables: Variables, pictures: Pictures) -> Features:
         features = super().encode(variables, pictures)
-        return features | {"picture": (pictures,)} if self.edge_grid else features
+        if self.model.edge_grid:
+            features["picture"] = (pictures.astype(jnp.float32),)
+        return features
 
     def condition(
         self, variables: Variables, features: Features, masks: Masks, valid: Valid
@@ -70,16 +70,12 @@ class LiteMethod(VATMethod):
         classifiers = [fit(block, masks, valid) for block in blocks]
         return super().condition(variables, features, masks, valid)._replace(extra=(classifiers,))
 
-    def logits(self, params: Tree, *inputs: Tree) -> Logits:
-        coarse = super().logits(params, *inputs)
-        return edges.enlarge(coarse, self.edge_grid) if self.edge_grid else coarse
-
     def vote(self, params: Tree, extra: Tree, query: Tree, support: Tree, mask: Array) -> Logits:
-        unrefined = functools.partial(super().vote, params, extra, query, support, mask)
-
         def cast() -> Logits:
-            x = unrefined()
-            return edges.refine(x, query["picture"][0], self.edge_steps) if self.edge_grid else x
+            logits = VATMethod.vote(self, params, extra, query, support, mask)
+            if self.model.edge_grid:
+                logits = edges.refine(logits, query["picture"][0], self.edge_steps)
+            return logits
 
         if not self.takes_negatives:
             return cast()

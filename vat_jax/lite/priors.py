@@ -20,6 +20,8 @@ from vat_jax.correlation import Blocks, unit
 
 # For each block: the foreground's prototype, the background's, and a ridge regression.
 Classifiers = Sequence[Float[Array, "batch 3 dim"]]
+Tokens = Float[Array, "batch positions dim"]
+Maps = Sequence[Float[Array, "batch positions positions"]]
 
 _RIDGE = 0.01  # Beside a covariance whose trace is 1.
 _GAIN = 4.0  # Cosines seldom pass 0.5.
@@ -57,9 +59,7 @@ def fit(
     return jnp.concatenate([unit(means), ridge[:, None]], axis=1)
 
 
-def self_similarity(
-    blocks: Blocks, sharpness: Sequence[float]
-) -> Sequence[Float[Array, "batch positions positions"]]:
+def self_similarity(blocks: Blocks, sharpness: Sequence[float]) -> Maps:
     """Returns an attention map for each block: how alike it finds the query's positions."""
     flat = (einops.rearrange(unit(f), "b h w d -> b (h w) d") for f in blocks)
     return [nn.softmax(t * (f @ f.mT)) for f, t in zip(flat, sharpness, strict=True)]
@@ -69,11 +69,7 @@ class Propagation(nn.Module):
     """A transformer layer whose heads attend by given maps, and which sees the picture's peak."""
 
     @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "batch positions dim"],
-        maps: Sequence[Float[Array, "batch positions positions"]],
-    ) -> Float[Array, "batch positions dim"]:
+    def __call__(self, x: Tokens, maps: Maps) -> Tokens:
         dim = x.shape[-1]
         y = nn.LayerNorm(EPSILON, dtype=x.dtype, name="norm")(x)
         values = jnp.split(nn.Dense(dim, dtype=x.dtype, name="value")(y), len(maps), axis=-1)
@@ -91,7 +87,7 @@ class Priors(nn.Module):
 
     @nn.compact
     def __call__(
-        self, cost: Float[Array, "batch hq wq dim"], query: Features, classifiers: Classifiers
+        self, cost: Float[Array, "batch hq wq channels"], query: Features, classifiers: Classifiers
     ) -> Float[Array, "batch h w width"]:
         """Joins the aggregated cost to the classifiers' guesses, on the query's own grid."""
         blocks = query[self.features]
