@@ -35,6 +35,7 @@ nav:
       - launch.md
       - fit.md
       - methods.md
+      - extending.md
   - Reference:
       - glossary.md
       - architecture.md

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import docs
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -47,3 +49,8 @@ def test_the_pages_that_the_code_names_exist():
     pages = {page for path in sources for page in re.findall(r"docs/[\w-]+\.md", read(path))}
     assert pages
     assert [page for page in pages if not (ROOT / page).exists()] == []
+
+
+def test_the_example_of_declared_keys_gives_their_defaults():
+    exec(docs.code("methods.md", "## Declare your keys"), scope := {})
+    assert (scope["config"].model.dim, scope["config"].optimizer.name) == (64, "adam")
