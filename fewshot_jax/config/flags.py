@@ -13,6 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fewshot_jax.config import base_config, flatten, tuples
+from fewshot_jax.config.settings import SHARED
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.runtime.files import user_path
 from fewshot_jax.runtime.terminal import Parser
@@ -84,7 +85,7 @@ def _type(config: ConfigDict, key: str) -> type:
 
 def _parse(config: ConfigDict, key: str, text: str) -> Any:
     kind = _type(config, key)
-    optional = flatten(base_config("")).get(key, config[key]) is None
+    optional = (SHARED[key].default if key in SHARED else config[key]) is None
     if optional and text == "None":
         return None
     example = config[key] or (1.0,)

@@ -13,7 +13,7 @@ from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import listing, require
-from fewshot_jax.reading import instances, labels
+from fewshot_jax.reading import instances, voc
 from fewshot_jax.reading.pictures import check_size
 
 CLASSES = (
@@ -164,7 +164,7 @@ def _png_source(pictures: Path, masks: Path, ids: Sequence[str]) -> Source:
 
     def read(id_: str) -> Record:
         picture, mask = paths(id_)
-        by_class, void = labels.read(mask, len(CLASSES))
+        by_class, void = voc.read(mask, len(CLASSES))
         return Record(picture.read_bytes(), by_class, np.zeros_like(void))  # COCO has no void.
 
     return Source("coco", ids, read, fingerprint(p for id_ in ids for p in paths(id_)), paths)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from fewshot_jax.data.splits import SYNONYMS
 from fewshot_jax.errors import require
-from fewshot_jax.reading.layouts.tree import nfc
+from fewshot_jax.runtime.text import nfc
 
 FOLDS = 4
 MIN_PICTURES = 2  # A query and a support. Were it to follow `shots`, so would the split.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fewshot_jax.runtime import files
-from fewshot_jax.runtime.results import content_digest
+from fewshot_jax.runtime.files import content_digest
 
 _THREADS, _CHUNK = 16, 64  # A network disk answers many requests at once.
 # A file this fresh could change again within one tick of its disk's clock.

@@ -10,15 +10,9 @@ from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import require
-from fewshot_jax.reading import labels
+from fewshot_jax.reading import voc
+from fewshot_jax.reading.voc import CLASSES
 from fewshot_jax.runtime import files
-
-CLASSES = (
-    *("aeroplane", "bicycle", "bird", "boat", "bottle"),
-    *("bus", "car", "cat", "chair", "cow"),
-    *("diningtable", "dog", "horse", "motorbike", "person"),
-    *("pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-)
 
 
 def class_names(fold: int, split: SplitName) -> dict[int, str]:
@@ -114,7 +108,7 @@ def _prepare(
         return root / "JPEGImages" / f"{id_}.jpg", mask(id_)
 
     def read(id_: str) -> Record:
-        masks, void = labels.read(mask(id_), len(CLASSES))
+        masks, void = voc.read(mask(id_), len(CLASSES))
         return Record(paths(id_)[0].read_bytes(), masks, void)
 
     stamp = fingerprint(path for id_ in ids for path in paths(id_))

@@ -18,9 +18,8 @@ from PIL import Image
 from tqdm import tqdm
 
 from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.reading.masks import Mask
 from fewshot_jax.runtime import files
-
-Mask = Bool[np.ndarray, "h w"]
 
 FORMAT_VERSION = "1.0.0"
 _SHARD_SIZE = 256  # TFDS holds one shard in memory while it writes.

@@ -15,7 +15,7 @@ import filelock
 
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.runtime import documents, files, stopping
-from fewshot_jax.runtime.files import Content, content_digest, json_bytes  # noqa: F401
+from fewshot_jax.runtime.files import Content, content_digest
 
 FORMAT_VERSION = 1
 OVERWRITE_HELP = "goes on where files in --out would be lost, such as edited ones"

@@ -11,6 +11,7 @@ import rich.table
 from rich.console import Console
 
 from fewshot_jax.commands.compare.tables import DIFFERENCE, Line, Table
+from fewshot_jax.runtime.text import printable
 
 Cell = str | float | None
 
@@ -69,11 +70,6 @@ def per_class_csv(tables: Sequence[Table]) -> bytes:
         if iou is not None
     ]
     return _csv([("benchmark", "label", "class", "iou"), *rows])
-
-
-def printable(text: str) -> str:
-    """Keeps a name on one line, and its control characters from the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def _headings(table: Table) -> list[str]:

@@ -9,8 +9,8 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
-from fewshot_jax.commands.compare.formats import printable
 from fewshot_jax.commands.compare.tables import Table
+from fewshot_jax.runtime.text import printable
 
 _PANEL_CLASSES = 40  # More go into further panels, so that FSS-1000's 240 stay legible.
 _MARKERS = "osD^vPX"  # Seven shapes against ten colours: a pair repeats only after 70 rows.

@@ -277,7 +277,7 @@ def test_every_format_keeps_names_as_text_and_inputs_as_they_were(make, capsys):
     tokens = MarkdownIt("js-default").parse((a / "comparison.md").read_text())
     spans = [span for token in tokens for span in token.children or []]
     assert {span.type for span in spans} == {"text"}
-    assert {*NAMES[:5], "-2 [31m b", "Measured: A: $x_$ resnet101 1-shot"} <= {
+    assert {*NAMES[:5], r"-2\x1b[31m\nb", "Measured: A: $x_$ resnet101 1-shot"} <= {
         s.content for s in spans
     }
 
