@@ -51,7 +51,7 @@ def plain_errors() -> Iterator[None]:
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if error.error_code_string != "RESOURCE_EXHAUSTED":
             raise
         sys.exit(
             "Error: the device is out of memory. Use fewer shots. In a run, you can also lower "
