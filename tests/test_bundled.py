@@ -13,7 +13,8 @@ import pytest
 from PIL import Image
 
 from fewshot_jax.commands import cli
-from fewshot_jax.config import differences, flags, resolve, training_settings
+from fewshot_jax.config import differences, flags, resolve
+from fewshot_jax.config.keys import Role
 from fewshot_jax.models import model_folder
 
 ROOT = Path(__file__).parents[1]
@@ -40,8 +41,8 @@ def test_it_is_small_and_is_what_the_lite_config_trains():
     folder = model_folder.find(Path("bundled"))
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5_000_000
     card, lite = model_folder.read_card(folder), resolve(flags.load_config("lite"))
-    keys = training_settings(lite).keys() - {"data.test_classes"}
-    assert differences(card.config, lite, keys) == []
+    keys = lite.select(Role.WEIGHTS).keys() - {"data.test_classes"}
+    assert differences(card.settings, lite, keys) == []
     assert card.step == lite.train.steps
 
 

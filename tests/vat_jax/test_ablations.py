@@ -203,7 +203,7 @@ def inside(*settings, change="", mutable="intermediates"):
     query, support = tiny.random_like([{"conv2": (block,), "conv3": (block,)}] * 2)
     if change:
         query[change] = (-query[change][0],)
-    model = vat.network(small(*settings)).clone(kernels=KERNELS["gpu"])
+    model = methods.build(small(*settings)).model.clone(kernels=KERNELS["gpu"])
     shapes = jax.eval_shape(model.init, jax.random.key(0), query, support)["params"]
     logits, state = compiled(model, mutable)({"params": tiny.random_like(shapes)}, query, support)
     return logits, state.get("intermediates")

@@ -107,7 +107,7 @@ def test_a_released_checkpoint_becomes_a_model_folder(torch, tmp_path, capsys):
 
     card = model_folder.read_card(model_folder.find(out))
     config = card.settings
-    assert (config.backbone.name, config.model.decoder.appearance) == ("resnet50", PASCAL)
+    assert (config.backbone.name, config["model.decoder.appearance"]) == ("resnet50", PASCAL)
     assert (config.data.name, config.fold, config.image_size) == ("pascal", 2, 321)
     assert card.training_classes == [*pascal.CLASSES[:10], *pascal.CLASSES[15:]]
     assert (card.checkpoint, card.step) == ("best on the test classes", None)
