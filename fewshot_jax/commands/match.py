@@ -10,8 +10,7 @@ from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation.pictures import Picture
 from fewshot_jax.matching import drawing, frames
-from fewshot_jax.matching.flow import Flow, flow_at
-from fewshot_jax.matching.frames import Points
+from fewshot_jax.matching.flow import Flow, Points, flow_at
 from fewshot_jax.matching.views import squash_picture
 from fewshot_jax.models import model_folder
 from fewshot_jax.models.predictor import Predictor, finite

@@ -15,42 +15,18 @@ from fewshot_jax.protocols import Example, Examples, Row, Tree
 class Task(Protocol):
     """What is asked of a method on one split of the data, and how its answers are scored."""
 
+    settings: Settings
+    epoch: int  # In episodes.
+    # By these a run knows whether it may resume, and what its model has seen.
+    classes: list[str]
+    pictures: frozenset[str]  # A digest of each.
+    contents: str  # A digest of the pictures and their labels, whatever their files are called.
+    names_digest: str  # Of the lists alone, by which a run of format 1 knows its data.
+    held_out: tuple[str, Any]  # What sets the split apart, "classes" or "pairs", and which ones.
+    former: "Task | None"  # The split as the first release made it, where that differs.
+
     @classmethod
     def open(cls, settings: Settings, *names: SplitName) -> Sequence[Self]: ...
-
-    @property
-    def settings(self) -> Settings: ...
-
-    # The data, by which a run knows whether it may resume and what its model has seen.
-
-    @property
-    def classes(self) -> list[str]: ...
-
-    @property
-    def epoch(self) -> int:
-        """In episodes."""
-
-    @property
-    def contents(self) -> str:
-        """A digest of the pictures and their labels, whatever their files are called."""
-
-    @property
-    def names_digest(self) -> str:
-        """A digest of the lists alone, by which a run of format 1 knows its data."""
-
-    @property
-    def pictures(self) -> frozenset[str]:
-        """A digest of each picture."""
-
-    @property
-    def former(self) -> "Task | None":
-        """This split as the first release made it, where that differs."""
-
-    @property
-    def held_out(self) -> tuple[str, Any]:
-        """What sets this split apart from the others, "classes" or "pairs", and which ones."""
-
-    # Its episodes.
 
     def for_training(self, steps: int, share: slice) -> Examples:
         """This host needs only the `share` of each episode's pictures."""
@@ -64,10 +40,8 @@ class Task(Protocol):
     def labels(settings: Settings, masks: Tree) -> dict[str, Tree]:
         """Returns the shapes of what a training batch has beside `masks`, without reading data."""
 
-    # Their scores. `scores` are one episode's part of the predictor's.
-
     def rows(self, scores: Tree, example: Example) -> list[Row]:
-        """Returns a row of counts for each query."""
+        """Returns a row of counts for each query, from one episode's part of a prediction."""
 
     def picture(self, scores: Tree, example: Example) -> Picture:
         """Draws a strip of the contact sheet."""

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from fewshot_jax.errors import require
+from fewshot_jax.matching.flow import Points
 from fewshot_jax.reading.pictures import picture_orientation, upright
 from fewshot_jax.runtime import files
-
-Points = Float[np.ndarray, "points 2"]
 
 _CORNERS = np.array([[(0, 0), (1, 0)], [(0, 1), (1, 1)]])
 

@@ -4,13 +4,13 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Shaped, UInt8
+from jaxtyping import Array, Bool, Shaped, UInt8
 
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import require
@@ -19,8 +19,11 @@ from fewshot_jax.protocols import Masks, Method, Pictures, Tree, Valid, Variable
 from fewshot_jax.runtime import devices, hosts
 from fewshot_jax.runtime.files import Location
 
-T = TypeVar("T")
 Run = Callable[..., Tree]  # From a jitted step and its arguments to its result.
+# Arrays on the host, or only their shapes.
+Squares: TypeAlias = UInt8[Any, "batch _n s s 3"]
+SquareMasks: TypeAlias = Bool[Any, "batch shots s s"]
+Counted: TypeAlias = Bool[Any, "batch shots"]
 
 
 def locate(path: Location | None) -> Location:
@@ -46,11 +49,7 @@ class Predictor:
         self.size, self.takes_negatives = size, getattr(method, "takes_negatives", False)
         self._variables, self._precision, self._mesh = jax.device_put(variables), precision, mesh
         self._run: Run = _together(mesh) if mesh else operator.call
-        steps: list[Callable[..., Tree]] = [_encode, _condition, _predict]
-        self._encode, self._condition, self._predict = (
-            jax.jit(functools.partial(step, method, scales), **layout)
-            for step, layout in zip(steps, _layouts(mesh), strict=True)
-        )
+        self._encode, self._condition, self._predict = _jit_steps(method, scales, mesh)
 
     @classmethod
     def load(cls, folder: Location, task: str = "segmentation") -> Self:
@@ -78,15 +77,10 @@ class Predictor:
         other._run, other._variables = run, variables
         return other
 
-    def encode(self, pictures: UInt8[Any, "batch n s s 3"]) -> Tree:
+    def encode(self, pictures: Squares) -> Tree:
         return self._call(self._encode, pictures)
 
-    def condition(
-        self,
-        features: Sequence[Tree],
-        masks: Bool[Any, "batch shots s s"],
-        valid: Bool[Any, "batch shots"],
-    ) -> Tree:
+    def condition(self, features: Sequence[Tree], masks: SquareMasks, valid: Counted) -> Tree:
         """Takes the results of any number of `encode`s, which together hold the shots."""
         return self._call(self._condition, features, masks, valid)
 
@@ -94,15 +88,9 @@ class Predictor:
         """Returns a list of what `Method.predict` gives at each scale, in float32."""
         return self._call(self._predict, supports, features)
 
-    def answer(
-        self,
-        pictures: UInt8[Any, "batch shots s s 3"],
-        masks: Bool[Any, "batch shots s s"],
-        valid: Bool[Any, "batch shots"],
-        queries: UInt8[Any, "batch queries s s 3"],
-    ) -> Tree:
+    def answer(self, shots: Squares, masks: SquareMasks, valid: Counted, queries: Squares) -> Tree:
         """Returns what `predict` does, for whole episodes."""
-        supports = self.condition([self.encode(pictures)], masks, valid)
+        supports = self.condition([self.encode(shots)], masks, valid)
         return self.predict(supports, self.encode(queries))
 
     def check_memory(self, shots: int) -> None:
@@ -117,7 +105,7 @@ class Predictor:
             return self._run(step, self._variables, *inputs)
 
 
-def finite(scores: T) -> T:
+def finite(scores: Tree) -> Tree:
     require(
         all(np.isfinite(x).all() for x in jax.tree.leaves(scores)),
         "The model's output is not finite. Check its weights, and try it with dtype=float32.",
@@ -125,29 +113,40 @@ def finite(scores: T) -> T:
     return scores
 
 
-def _layouts(mesh: Mesh | None) -> list[dict[str, Any]]:
-    """Returns each step's options for `jax.jit`."""
+def _jit_steps(method: Method, scales: Sequence[float], mesh: Mesh | None) -> list[Any]:
+    """Features, supports and scores are lists, with an entry for each scale."""
+
+    def encode(variables: Variables, pictures: Pictures) -> Tree:
+        return [method.encode(variables, _rescale(pictures, scale)) for scale in scales]
+
+    def condition(variables: Variables, parts: Sequence[Tree], masks: Masks, valid: Valid) -> Tree:
+        joined = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *parts)
+        pairs = zip(joined, (_rescale(masks, scale) for scale in scales), strict=True)
+        return [method.condition(variables, *pair, valid) for pair in pairs]
+
+    def predict(variables: Variables, supports: Tree, features: Tree) -> Tree:
+        pairs = zip(supports, features, strict=True)
+        return [method.predict(variables, *pair).astype(jnp.float32) for pair in pairs]
+
     if mesh is None:
-        return [{}] * 3
+        return [jax.jit(encode), jax.jit(condition), jax.jit(predict)]
     whole, split = devices.replicated(mesh), devices.by_episode(mesh)
-    # What a method keeps of its supports may have any shape, so the compiler lays that out.
-    steps = [((split,), split), ((split,) * 3, None), ((None, split), split)]
     # Weights that a step has no use for still take memory, and must be counted.
-    return [
-        {"in_shardings": (whole, *inputs), "out_shardings": output, "keep_unused": True}
-        for inputs, output in steps
+    jit = functools.partial(jax.jit, keep_unused=True)
+    return [  # A method's supports may have any shape, so the compiler lays those out.
+        jit(encode, in_shardings=(whole, split), out_shardings=split),
+        jit(condition, in_shardings=(whole, split, split, split)),
+        jit(predict, in_shardings=(whole, None, split), out_shardings=split),
     ]
 
 
 def _together(mesh: Mesh) -> Run:
     """Runs steps on all hosts. Each program is checked before its first run."""
     programs: dict[Any, Callable[..., Tree]] = {}
-
-    def place(x: Tree) -> Tree:
-        return devices.from_shares(x, devices.by_episode(mesh)) if isinstance(x, np.ndarray) else x
+    place = functools.partial(devices.from_shares, sharding=devices.by_episode(mesh))
 
     def run(step: jax.stages.Wrapped, variables: Variables, *inputs: Tree) -> Tree:
-        inputs = tuple(map(place, inputs))
+        inputs = tuple(place(x) if isinstance(x, np.ndarray) else x for x in inputs)
         key = step, *(x.shape for x in jax.tree.leaves(inputs))
         if key not in programs:
             limits.check_memory(step, variables, *inputs)
@@ -155,34 +154,6 @@ def _together(mesh: Mesh) -> Run:
         return programs[key](variables, *inputs)
 
     return run
-
-
-def _encode(
-    method: Method, scales: Sequence[float], variables: Variables, pictures: Pictures
-) -> list[Tree]:
-    return [method.encode(variables, _rescale(pictures, scale)) for scale in scales]
-
-
-def _condition(
-    method: Method,
-    scales: Sequence[float],
-    variables: Variables,
-    parts: Sequence[Tree],
-    masks: Masks,
-    valid: Valid,
-) -> list[Tree]:
-    joined = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *parts)
-    return [
-        method.condition(variables, features, _rescale(masks, scale), valid)
-        for scale, features in zip(scales, joined, strict=True)
-    ]
-
-
-def _predict(
-    method: Method, scales: Sequence[float], variables: Variables, supports: Tree, features: Tree
-) -> list[Float[Array, "batch queries votes _rows _columns 2"]]:
-    pairs = zip(supports, features, strict=True)
-    return [method.predict(variables, *pair).astype(jnp.float32) for pair in pairs]
 
 
 def _rescale(x: Shaped[Array, "..."], scale: float) -> Shaped[Array, "..."]:

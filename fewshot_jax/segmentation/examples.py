@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from fewshot_jax.config.settings import Eval, Settings
+from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import augment, episode_files, episodes
 from fewshot_jax.data.episodes import Episode, Sampler
 from fewshot_jax.data.records import Mask, Records
@@ -130,25 +130,26 @@ def is_partly_labelled(settings: Settings) -> bool:
     return name == "custom" or (name == "fss" and settings.train.absent > 0)
 
 
-def for_validation(settings: Settings, split: Split) -> SegmentationExamples:
-    count = min(_count(settings, split), settings.eval.validation_episodes)
-    return _fixed(settings, split, _sample(settings.eval, split, count))
-
-
 def for_testing(
     settings: Settings, split: Split, trained: Collection[str] = ()
 ) -> SegmentationExamples:
     scoring = settings.eval
-    if scoring.episode_file:
-        listed = episode_files.read(user_path(scoring.episode_file), split, scoring.shots, trained)
-        return _fixed(settings, split, listed[: scoring.episodes])
-    return _fixed(settings, split, _sample(scoring, split, _count(settings, split)))
+    if not scoring.episode_file:
+        return sampled(settings, split)
+    listed = episode_files.read(user_path(scoring.episode_file), split, scoring.shots, trained)
+    return _fixed(settings, split, listed[: scoring.episodes])
 
 
-def _count(settings: Settings, split: Split) -> int:
+def sampled(settings: Settings, split: Split, most: int | None = None) -> SegmentationExamples:
+    e, lists = settings.eval, split.lists
     if settings.data.name == "custom":  # No paper says how many.
-        return settings.eval.episodes or episodes.covering(split.lists, settings.eval.sampler)
-    return settings.eval.episodes or protocol_count(settings.eval.sampler, split)
+        count = e.episodes or episodes.covering(lists, e.sampler)
+    else:
+        count = e.episodes or protocol_count(e.sampler, split)
+    count = min(count, most or count)
+    if e.sampler == "released":
+        return _fixed(settings, split, episodes.released(lists, e.shots, count, e.seed))
+    return _fixed(settings, split, episodes.balanced(lists, e.shots, e.queries, count, e.seed))
 
 
 def protocol_count(sampler: str, split: Split) -> int:
@@ -156,12 +157,6 @@ def protocol_count(sampler: str, split: Split) -> int:
     if sampler == "released":
         return split.lists.test_episodes
     return _BALANCED_EPISODES_PER_CLASS * len(split.lists.names)
-
-
-def _sample(scoring: Eval, split: Split, count: int) -> list[Episode]:
-    if scoring.sampler == "released":
-        return episodes.released(split.lists, scoring.shots, count, scoring.seed)
-    return episodes.balanced(split.lists, scoring.shots, scoring.queries, count, scoring.seed)
 
 
 def _fixed(settings: Settings, split: Split, chosen: list[Episode]) -> SegmentationExamples:

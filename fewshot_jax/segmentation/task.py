@@ -1,7 +1,5 @@
 """Few-shot segmentation: a split's episodes, and the way from their logits to masks and counts."""
 
-import dataclasses
-import functools
 from collections.abc import Collection, Sequence
 from typing import Any, Self
 
@@ -15,6 +13,7 @@ from fewshot_jax.evaluation import intervals
 from fewshot_jax.evaluation.intervals import Interval
 from fewshot_jax.evaluation.pictures import BLUE, GREEN, RED, Picture, overlay, strip
 from fewshot_jax.evaluation.report import Display
+from fewshot_jax.evaluation.task import Task
 from fewshot_jax.models import margins
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.protocols import Example, Examples, Row, Tree
@@ -35,59 +34,32 @@ def vote(votes: Float[np.ndarray, "votes h w"], rule: str) -> Bool[np.ndarray, "
     return ayes / max(ayes.max(), 1) >= 0.5
 
 
-@dataclasses.dataclass(frozen=True)
 class Segmentation:
     """The `Task` of one split's classes."""
 
-    settings: Settings
-    split: Split
+    def __init__(self, settings: Settings, split: Split) -> None:
+        lists, records, *_ = split
+        self.settings, self.split, self.epoch = settings, split, lists.epoch
+        self.classes = [lists.names[c] for c in lists.pools]
+        self.pictures = frozenset(records.picture_digest(id_) for id_, _ in lists.lines)
+        self.contents = files.digest([(c, records.content(id_, c)) for id_, c in lists.lines])
+        # Published lists stay the same whatever the masks, so their source counts too.
+        lines = [(id_, lists.numbers.get(c, c)) for id_, c in lists.lines]
+        self.names_digest = files.digest([lists.published and split.masks, lines])
+        self.held_out = "classes", lists.names
+        former = split._replace(lists=split.former, former=None) if split.former else None
+        self.former: Task | None = Segmentation(settings, former) if former else None
 
     @classmethod
     def open(cls, settings: Settings, *names: SplitName) -> list[Self]:
         return [cls(settings, split) for split in benchmarks.open_splits(settings, *names)]
-
-    @property
-    def classes(self) -> list[str]:
-        return [self.split.lists.names[c] for c in self.split.lists.pools]
-
-    @property
-    def epoch(self) -> int:
-        return self.split.lists.epoch
-
-    @functools.cached_property
-    def contents(self) -> str:
-        lists, records, *_ = self.split
-        return files.digest([(c, records.content(id_, c)) for id_, c in lists.lines])
-
-    @property
-    def names_digest(self) -> str:
-        # Published lists stay the same whatever the masks, so their source counts too.
-        lists = self.split.lists
-        lines = [(id_, lists.numbers.get(c, c)) for id_, c in lists.lines]
-        return files.digest([lists.published and self.split.masks, lines])
-
-    @property
-    def pictures(self) -> frozenset[str]:
-        return frozenset(
-            self.split.records.picture_digest(id_) for id_, _ in self.split.lists.lines
-        )
-
-    @property
-    def former(self) -> Self | None:
-        lists = self.split.former
-        split = self.split._replace(lists=lists, former=None) if lists else None
-        return split and dataclasses.replace(self, split=split)
-
-    @property
-    def held_out(self) -> tuple[str, Any]:
-        return "classes", self.split.lists.names
 
     def for_training(self, steps: int, share: slice) -> Examples:
         settings = self.settings.replace({"train.steps": steps})
         return examples.for_training(settings, self.split, share)
 
     def for_validation(self) -> Examples:
-        return examples.for_validation(self.settings, self.split)
+        return examples.sampled(self.settings, self.split, self.settings.eval.validation_episodes)
 
     def for_testing(self, trained: Collection[str] = ()) -> Examples:
         return examples.for_testing(self.settings, self.split, trained)

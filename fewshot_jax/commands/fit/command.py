@@ -38,12 +38,12 @@ def main(arguments: Sequence[str]) -> None:
             f"{options.config} does not fit on {options.topology} in {name}. {_REMEDIES[name]}, "
             "or set dtype=bfloat16."
         )
-        compiled = [_compile(each.staged, refusal) for each in step.programs]
+        compiled = [_compile(lowered, refusal) for lowered, _ in step.programs]
         hlo = "\n".join(each.as_text() or "" for each in compiled)
         if options.hlo and name == "training":
             options.hlo.write_text(hlo, encoding="utf-8")
 
-        uses = map(summary.needs, compiled, (each.idle for each in step.programs))
+        uses = map(summary.needs, compiled, (idle for _, idle in step.programs))
         needs, capacity = max(uses, key=lambda n: sum(n.values())), topology.capacity(chips[0])
         print(summary.table(summary.memory(needs, capacity)))
         require(sum(needs.values()) <= capacity, refusal)  # The compiler knows of no idle state.

@@ -24,13 +24,8 @@ T = TypeVar("T")
 Stage = Callable[[jax.stages.Wrapped], Callable[..., T]]  # From a step to what takes its shapes.
 
 
-class Program(NamedTuple, Generic[T]):
-    staged: T
-    idle: int = 0  # The bytes that stay on each device meanwhile.
-
-
 class Step(NamedTuple, Generic[T]):
-    programs: list[Program[T]]  # Which run one after the other.
+    programs: list[tuple[T, int]]  # In turn, each with the bytes that idle on a device meanwhile.
     shape: tuple[int, ...]  # Of the batch's pictures.
     sharding: NamedSharding
     passes: int = 1
@@ -59,9 +54,9 @@ def _steps(settings: Settings, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]
     if train.cache_features:
         features = jax.eval_shape(method.encode, state.variables, batch.pictures)
         batch = dataclasses.replace(batch, features=jax.tree.map(_cached, features))
-    training = Program(stage(jit_step(method, optimizer, layout))(state, batch, key, 0))
+    training = stage(jit_step(method, optimizer, layout))(state, batch, key, 0)
     return {
-        "training": Step([training], batch.pictures.shape, layout.batch, layout.passes),
+        "training": Step([(training, 0)], batch.pictures.shape, layout.batch, layout.passes),
         "evaluation": _evaluation(method, state, settings, mesh, stage),
     }
 
@@ -70,14 +65,14 @@ def _evaluation(
     method: Method, state: TrainState, settings: Settings, mesh: Mesh, stage: Stage[T]
 ) -> Step[T]:
     """Follows the predictor through one batch."""
-    programs: list[Program[T]] = []
+    programs: list[tuple[T, int]] = []
     latest: list[Tree] = []
 
     def run(step: jax.stages.Wrapped, *arguments: Tree) -> Tree:
         # While the queries are encoded, the supports wait.
         taken = {*map(id, jax.tree.leaves(arguments))}
         waiting = _bytes([x for x in jax.tree.leaves(latest) if id(x) not in taken]) // mesh.size
-        programs.append(Program(stage(step)(*arguments), _bytes(state.optimizer) + waiting))
+        programs.append((stage(step)(*arguments), _bytes(state.optimizer) + waiting))
         latest[:] = [step.trace(*arguments).out_info]
         return latest[0]
 

@@ -29,6 +29,7 @@ def row(length, size="input", alphas=(0.1,)):
     ]
     pairs = [pair, pair._replace(class_name="bus")]
     records = types.SimpleNamespace(pairs=pairs, read=lambda _: both)
+    records.content = records.picture_digests = lambda pair: [pair.source, pair.target]
     example = examples.PairExamples(records, int, 1, 100)[0]
     assert example.keypoints.valid.sum(1).tolist() == [4, 4]
     assert example.keypoints.valid.shape[1] > 4  # Its padding must not be scored.

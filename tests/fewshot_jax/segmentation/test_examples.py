@@ -60,8 +60,8 @@ def test_augmentation_is_pure_and_for_training_only(split, key):
 def test_counts(split):
     assert len(list(examples.for_training(config(train__batch_size=2), split))) == 14
     assert len(examples.for_testing(config(), split)) == 1000
-    assert len(examples.for_validation(config(eval__validation_episodes=9), split)) == 9
-    assert len(examples.for_validation(config(eval__episodes=3), split)) == 3
+    assert len(Segmentation(config(eval__validation_episodes=9), split).for_validation()) == 9
+    assert len(Segmentation(config(eval__episodes=3), split).for_validation()) == 3
     assert examples.protocol_count("balanced", split) == 5 * 6000
 
 

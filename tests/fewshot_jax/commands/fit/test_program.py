@@ -66,10 +66,10 @@ def test_the_papers_taft_and_a_small_matcher_lower_for_a_v5e_16():
 
 
 def test_an_operation_that_only_a_cpu_has_is_found(monkeypatch):
-    def encode(method, scales, variables, pictures):
-        return jnp.linalg.eigvals(pictures[..., 0].astype(float))
+    def rescale(pictures, scale):
+        return pictures + jnp.linalg.eigvals(pictures[..., 0].astype(float)).real[..., None, None]
 
-    monkeypatch.setattr(predictor, "_encode", encode)
+    monkeypatch.setattr(predictor, "_rescale", rescale)
     monkeypatch.setattr(program, "jit_step", lambda *_: jax.jit(lambda *shapes: 0))  # For speed.
     with pytest.raises(NotImplementedError, match=r"eig.*tpu"):
         exported(tiny.config("taft_demo", tiny.TAFT), 4)
@@ -79,7 +79,7 @@ def test_training_on_ones_own_data_takes_void(monkeypatch):
     monkeypatch.setattr(predictor.Predictor, "answer", lambda *_: None)  # For speed.
     config = resolve(tiny.config("taft_demo", tiny.TAFT, data__name="custom"))
     steps = program.steps(config, devices.make_mesh(), "tpu", lambda step: lambda *shapes: shapes)
-    batch = steps["training"].programs[0].staged[1]
+    batch = steps["training"].programs[0][0][1]
     assert batch.void == batch.masks
 
 
@@ -121,7 +121,7 @@ def test_shapes_alone_give_the_batches_that_real_episodes_do(name, flags):
     group = [episodes[i] for i in range(config.train.batch_size)]
     multiple = training_layout(method, config.train, mesh).picture_multiple
     real = loader.collate(group, episodes.shots, pictures=multiple)
-    assert shapes(steps["training"].programs[0].staged[1]) == shapes(real)
+    assert shapes(steps["training"].programs[0][0][1]) == shapes(real)
 
     episodes = examples.for_testing(config, test)
     real, k = loader.collate([episodes[0]], episodes.shots, 4), episodes.shots
