@@ -1,6 +1,7 @@
 """VAT's settings, as released for PASCAL-5i. Experiments in `configs/` start from these."""
 
 import functools
+import math
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -31,8 +32,9 @@ ADDED_KEYS = {
 }
 
 
-def _size(default: Any, least: int = 1) -> Key:
-    return Key(default, Role.ARCHITECTURE, Range(least))
+def _size(default: Any, least: int = 1, most: float = math.inf) -> Key:
+    """Merely tracing a model loops over its depths, and builds tables from grids and windows."""
+    return Key(default, Role.ARCHITECTURE, Range(least, most))
 
 
 rate = functools.partial(Key, role=Role.TRAINING, allowed=Range(0))  # A key of an optimiser.
@@ -44,11 +46,11 @@ _VCM = (  # Stages of (channels, query stride, support stride, groups).
 NETWORK = {  # The `model` keys that matching has too.
     # One entry for each level of the pyramid, from coarse to fine.
     "levels": ("conv5", "conv4", "conv3"),
-    "grids": _size((16, 32, 64)),
+    "grids": _size((16, 32, 64), most=128),
     "vcm": _size(_VCM),
-    "depths": _size((4, 2, 2), least=0),
+    "depths": _size((4, 2, 2), least=0, most=32),
     "heads": _size(4),
-    "window": _size(4),
+    "window": _size(4, most=8),
     "conv4d": Key("separable", Role.ARCHITECTURE, CONVOLUTIONS),  # The paper: "full".
     # The paper's ablations: see docs/ablations.md.
     "aggregator": "swin",
@@ -60,12 +62,12 @@ NETWORK = {  # The `model` keys that matching has too.
         "kind": Key("affinity", Role.ARCHITECTURE, DECODERS),
         # One entry for each stage.
         "features": ("conv4", "conv3", "conv2"),
-        "grids": _size((32, 64, 128)),
+        "grids": _size((32, 64, 128), most=1024),
         "appearance": _size((0, 32, 16), least=0),  # 0 turns a stage's appearance off.
         "channels": _size((96, 48, 0), least=0),
-        "depth": _size(2, least=0),
+        "depth": _size(2, least=0, most=32),
         "heads": _size(4),
-        "window": _size(8),
+        "window": _size(8, most=32),
         "head_width": _size(32),
         "dropout": Key(0.5, Role.TRAINING, Range(0, 0.99)),  # The paper: none.
     },
@@ -76,7 +78,7 @@ _ADDITIONS = {  # Ours, for short runs. These values turn them off.
     "priors": {
         "features": "",
         "width": 32,
-        "depth": _size(3, least=0),
+        "depth": _size(3, least=0, most=32),
         "sharpness": _size((20.0, 10.0, 15.0, 6.0), least=0),
     },
     "edges": {

@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from fewshot_jax.config.keys import Key, Role, check
+from fewshot_jax.config.keys import Key, check
 from fewshot_jax.config.settings import FIELDS, MAX_SIZE, MIN_SIZE, PROTOCOLS, SHARED, Settings
 from fewshot_jax.errors import require
 
@@ -61,10 +61,6 @@ def read(config: ConfigDict | dict[str, Any]) -> Settings:
 def as_config(settings: Settings) -> ConfigDict:
     """Returns what a method's entry point is called with."""
     return ConfigDict(settings.to_dict())
-
-
-def training_settings(settings: Settings) -> dict[str, Any]:
-    return settings.select(Role.WEIGHTS)
 
 
 def differences(saved: Settings, settings: Settings, keys: Iterable[str]) -> list[str]:

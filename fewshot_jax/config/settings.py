@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from flax.traverse_util import unflatten_dict
@@ -110,22 +110,6 @@ class Eval:
 SECTIONS: dict[str, Any] = {"backbone": Backbone, "data": Data, "train": Train, "eval": Eval}
 
 
-class Own(Mapping[str, Any]):
-    """A method's own values, by name or as attributes."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        vars(self).update({k: Own(v) if isinstance(v, dict) else v for k, v in values.items()})
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
-
-
 @dataclasses.dataclass(frozen=True)
 class Settings:
     keys: Mapping[str, Key] = dataclasses.field(repr=False, compare=False)  # All that it has.
@@ -170,14 +154,6 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         return {"model": {}, "optimizer": {}} | unflatten_dict(self.select(), sep=".")
-
-    @property
-    def model(self) -> Any:
-        return Own(self.to_dict()["model"])
-
-    @property
-    def optimizer(self) -> Any:
-        return Own(self.to_dict()["optimizer"])
 
 
 def _presumed_role(name: str) -> Role:

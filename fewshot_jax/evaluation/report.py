@@ -98,5 +98,5 @@ def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
     console.print(f"Wrote {path} and {workdir / report['picture']}", soft_wrap=True)
 
 
-def percent(value: float | None) -> str:
-    return "–" if value is None else f"{value:.1f}"
+def percent(value: float | None, sign: str = "") -> str:
+    return "–" if value is None else f"{value:{sign}.1f}"

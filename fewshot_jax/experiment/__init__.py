@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -23,7 +24,7 @@ from fewshot_jax.models import methods, model_folder
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.protocols import Examples, Row, Tree, Variables
-from fewshot_jax.runtime import devices, files, hosts, platforms, stopping, tensors, terminal
+from fewshot_jax.runtime import devices, files, hosts, stopping, tensors, terminal
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.training import loop
 from fewshot_jax.training.layout import training_layout
@@ -102,8 +103,13 @@ def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[st
 
 
 def _read(config: ConfigDict) -> Settings:
-    """Every host must have been given the same run."""
-    platforms.require_records()
+    """Every host must be able to run, and must have been given the same run."""
+    require(  # Grain and TFDS import on Windows, and would fail only at the first record.
+        find_spec("array_record"),
+        "Training and scoring keep their data in ArrayRecord files, and the package array-record "
+        "is not installed. It has no Windows build: there, train in WSL 2 or on another machine. "
+        "`fewshot segment` works without it.",
+    )
     settings = resolve(config)
     hosts.require_same(lambda: settings.select(~(Role.LOCAL | Role.PATH)))
     return settings

@@ -16,35 +16,24 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import require
 
 GIB = 2**30
-# Merely tracing a model loops over its depths, and builds tables from its grids and windows.
-_LARGEST = {
-    "model.grids": 128,
-    "model.window": 8,
-    "model.depths": 32,
-    "model.decoder.grids": 1024,
-    "model.decoder.window": 32,
-    "model.decoder.depth": 32,
-    "model.priors.depth": 32,
-}
-_LARGEST_OTHER, _MOST_NUMBERS = 65536, 64
+_LARGEST, _MOST_NUMBERS = 65536, 64  # Of any method's `model` keys.
 _CONTAINER_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_sizes(settings: Settings, source: object = "the config") -> None:
-    """Checks `image_size` and each number under `model`, whichever method's they are."""
-    keys.check(f"image_size in {source}", settings.image_size, settings.keys["image_size"].allowed)
-    model = {key: value for key, value in settings.own.items() if key.startswith("model.")}
-    for key, value in model.items():
-        numbers = [n for n in jax.tree.leaves(value) if isinstance(n, int | float)]
-        require(
-            len(numbers) <= _MOST_NUMBERS,
-            f"{key} in {source} has {len(numbers)} numbers, past the limit of {_MOST_NUMBERS}.",
-        )
-        largest = _LARGEST.get(key, _LARGEST_OTHER)
-        require(
-            all(number <= largest for number in numbers),
-            f"{key} in {source} is {value}, past the limit of {largest}.",
-        )
+def check_values(settings: Settings, where: str = "") -> None:
+    """Checks `image_size` and the method's own keys. Messages put `where` after a key."""
+    for name, value in {"image_size": settings.image_size, **settings.own}.items():
+        keys.check(name + where, value, settings.keys[name].allowed)
+        if name.startswith("model."):
+            numbers = [n for n in jax.tree.leaves(value) if isinstance(n, int | float)]
+            require(
+                len(numbers) <= _MOST_NUMBERS,
+                f"{name}{where} has {len(numbers)} numbers, past the limit of {_MOST_NUMBERS}.",
+            )
+            require(
+                all(number <= _LARGEST for number in numbers),
+                f"{name}{where} is {value}, past the limit of {_LARGEST}.",
+            )
 
 
 def check_memory(step: jax.stages.Wrapped, *arguments: Any) -> Any:

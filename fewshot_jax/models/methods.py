@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from fewshot_jax import backbones, config
-from fewshot_jax.config import base_config, flatten, keys
+from fewshot_jax.config import base_config, flatten
 from fewshot_jax.config.keys import Role
 from fewshot_jax.config.settings import SHARED, Settings
 from fewshot_jax.errors import listing, require
@@ -16,10 +16,8 @@ from fewshot_jax.runtime.files import Location
 
 
 def build(settings: Settings) -> Method:
-    limits.check_sizes(settings)  # So that no run trains a model that would not load.
+    limits.check_values(settings)  # So that no run trains a model that would not load.
     entry = plugins.find(config.METHODS, settings.method, "method")
-    for name, value in settings.own.items():
-        keys.check(name, value, settings.keys[name].allowed)
     return entry.load()(config.as_config(settings))
 
 

@@ -46,10 +46,6 @@ class ModelCard:
             self, training_classes=[*classes], backbone=base.backbone, training_pictures=pictures
         )
 
-    @property
-    def config(self) -> Settings:
-        return self.settings
-
 
 def save(folder: Location, card: ModelCard, variables: Variables) -> None:
     """Writes a whole model, or leaves the one that is there."""
@@ -111,7 +107,7 @@ def read_card(folder: Location) -> ModelCard:
     saved = files.read_json(folder / "config.json", "model", FORMAT_VERSION)
     try:
         settings = methods.saved_config(saved["config"], folder / "config.json")
-        limits.check_sizes(settings, folder / "config.json")
+        limits.check_values(settings, f" in {folder / 'config.json'}")
         _check_colours(folder, saved["preprocessing"], settings.backbone.name)
         backbone = Reference(**saved["backbone"]) if saved.get("backbone") else None
         pictures = frozenset(saved.get("training_pictures", UNKNOWN).split())

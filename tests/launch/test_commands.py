@@ -10,7 +10,7 @@ import pytest
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.models import methods
-from fewshot_jax.runtime import devices
+from fewshot_jax.training.layout import training_layout
 from launch import sweep, tpu
 from launch.commands import flag_value
 from tests import docs, tiny
@@ -109,6 +109,6 @@ def episodes(text, chips, capsys):
         flags = [word for word in command if word.startswith("--config.")]
         config = resolve(tiny.config(flag_value(command, "--config"), flags))
         mesh = jax.sharding.AbstractMesh((count,), ("data",))
-        layout = devices.training_layout(methods.build(config), config.train, mesh)
+        layout = training_layout(methods.build(config), config.train, mesh)
         batches.append(count * layout.batch.shard_shape((config.train.batch_size,))[0])
     return batches

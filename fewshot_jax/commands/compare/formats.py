@@ -11,6 +11,7 @@ import rich.table
 from rich.console import Console
 
 from fewshot_jax.commands.compare.tables import DIFFERENCE, Line, Table
+from fewshot_jax.evaluation.report import percent
 from fewshot_jax.runtime.text import printable
 
 Cell = str | float | None
@@ -37,7 +38,7 @@ def markdown(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
         scores = [[f"{line.kind}: {line.label}", *_cells(table, line)[1:]] for line in table.lines]
-        classes = [[name, *map(_percent, ious)] for name, ious in table.per_class]
+        classes = [[name, *map(percent, ious)] for name, ious in table.per_class]
         blocks += [
             f"## {_escape(table.benchmark)}",
             _markdown_table(_headings(table), scores),
@@ -81,14 +82,10 @@ def _cells(table: Table, line: Line) -> list[str]:
     sign = "+" if line.kind == DIFFERENCE else ""
     return [
         line.label,
-        *(_percent(line.scores.get(fold), sign) for fold in table.folds),
-        _percent(line.mean, sign) + "*" * line.partial,
-        " to ".join(_percent(end, sign) for end in line.interval or [None]),
+        *(percent(line.scores.get(fold), sign) for fold in table.folds),
+        percent(line.mean, sign) + "*" * line.partial,
+        " to ".join(percent(end, sign) for end in line.interval or [None]),
     ]
-
-
-def _percent(value: float | None, sign: str = "") -> str:
-    return "–" if value is None else f"{value:{sign}.1f}"
 
 
 def _markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -42,14 +42,14 @@ def test_every_number_of_a_model_has_a_limit(tmp_path):
     for key, value in changes:
         shutil.copy(model_folder.bundled() / "config.json", tmp_path)
         edit(tmp_path, key, value)
-        with pytest.raises(InputError, match=rf"{key} in .*config\.json .*(limit of|from 32 to)"):
+        with pytest.raises(InputError, match=rf"{key} in .*config\.json .*(limit of|from \d+ to)"):
             model_folder.read_card(tmp_path)
 
 
 def test_no_run_makes_a_model_that_would_be_refused():
     config = flags.load_config("pascal")
     config.model.decoder.depth = 33
-    with pytest.raises(InputError, match="past the limit of 32"):
+    with pytest.raises(InputError, match="from 0 to 32"):
         methods.build(resolve(config))
 
 
