@@ -67,21 +67,25 @@ def _evaluation(
     """Follows the predictor through one batch."""
     programs: list[tuple[T, int]] = []
     latest: list[Tree] = []
+    scoring, split = settings.eval, devices.by_episode(mesh)
+    episodes = scoring.batch_size * mesh.size
+
+    def placed(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        """Left to itself, the compiler would copy to every device the supports that it skips."""
+        return x.update(sharding=split) if x.shape[:1] == (episodes,) else x
 
     def run(step: jax.stages.Wrapped, *arguments: Tree) -> Tree:
         # While the queries are encoded, the supports wait.
         taken = {*map(id, jax.tree.leaves(arguments))}
         waiting = _bytes([x for x in jax.tree.leaves(latest) if id(x) not in taken]) // mesh.size
         programs.append((stage(step)(*arguments), _bytes(state.optimizer) + waiting))
-        latest[:] = [step.trace(*arguments).out_info]
+        latest[:] = [jax.tree.map(placed, step.trace(*arguments).out_info)]
         return latest[0]
 
-    scoring = settings.eval
-    inputs = functools.partial(_inputs, settings, scoring.batch_size * mesh.size)
+    inputs = functools.partial(_inputs, settings, episodes)
     predictor = Predictor.spread(method, settings, mesh).through(run, state.variables)
     predictor.answer(*inputs(scoring.shots), inputs(scoring.queries)[0])
-    whole = inputs(scoring.shots + scoring.queries)[0]
-    return Step(programs, whole.shape, devices.by_episode(mesh))
+    return Step(programs, inputs(scoring.shots + scoring.queries)[0].shape, split)
 
 
 def _inputs(settings: Settings, episodes: int, pictures: int) -> tuple[Any, Any, Any]:

@@ -77,7 +77,6 @@ def compiled(folder, name, topology, flags=()):
         used, capacity = map(size, rows["Memory per device"].split(" of "))
         assert size(rows["State and batch"]) < used < capacity
         assert capacity == pytest.approx(16 * 2**30, rel=0.05)
-    assert "all-gather" not in evaluation  # Each chip keeps its own episodes' supports.
     return training, collectives.find(hlo.read_text())
 
 

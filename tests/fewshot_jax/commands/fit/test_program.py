@@ -111,6 +111,7 @@ def test_shapes_alone_give_the_batches_that_real_episodes_do(name, flags):
     (variables, supports), (*_, masks, valid), (_, queries), (_, kept, _) = arguments
     waiting = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept)) // 2
     assert [x - idle[0] for x in idle] == [0, 0, waiting, 0]
+    assert {x.sharding.spec for x in jax.tree.leaves(kept)} == {jax.P("data")}
     assert idle[0] > 0  # The optimiser's state.
 
     method = methods.build(config)
