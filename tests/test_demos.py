@@ -46,6 +46,7 @@ def test_a_demo_segments_unseen_classes_by_their_support(name, demo, target, tmp
     assert report["miou"] >= target
 
     settings = model_folder.read_card(tmp_path / "model").settings
+    settings = settings.replace({"eval.ignore_void": True})
     method, (task,) = methods.build(settings), Segmentation.open(settings, "test")
     variables = model_folder.read_variables(tmp_path / "model", method, settings)
     predictor = Predictor.spread(method, settings, devices.make_mesh()).using(variables)

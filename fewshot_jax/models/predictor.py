@@ -95,14 +95,21 @@ class Predictor:
 
     def check_memory(self, shots: int) -> None:
         """Compiles all three steps for one picture at a time, before any of them runs."""
-        dry, square = self.through(limits.check_memory, self._variables), (self.size, self.size)
-        features = dry.encode(jax.ShapeDtypeStruct((1, 1, *square, 3), np.uint8))
-        masks, valid = (jax.ShapeDtypeStruct((1, shots, *sides), bool) for sides in (square, ()))
+        dry = self.through(limits.check_memory, self._variables)
+        features = dry.encode(input_shapes(self.size, 1, 1)[0])
+        _, masks, valid = input_shapes(self.size, 1, shots)
         dry.predict(dry.condition([features] * shots, masks, valid), features)
 
     def _call(self, step: jax.stages.Wrapped, *inputs: Tree) -> Tree:
         with jax.default_matmul_precision(self._precision):
             return self._run(step, self._variables, *inputs)
+
+
+def input_shapes(size: int, episodes: int, pictures: int) -> tuple[Any, Any, Any]:
+    """Returns the shapes of a batch's pictures, masks and `valid`."""
+    valid = jax.ShapeDtypeStruct((episodes, pictures), bool)
+    masks = valid.update(shape=(episodes, pictures, size, size))
+    return masks.update(shape=(*masks.shape, 3), dtype=np.uint8), masks, valid
 
 
 def finite(scores: Tree) -> Tree:

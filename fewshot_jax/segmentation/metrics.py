@@ -5,11 +5,10 @@ from typing import Any
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from fewshot_jax.protocols import Row
-
-Mask = Bool[np.ndarray, "h w"]
+from fewshot_jax.reading.masks import Mask
 
 COUNTS = ("tp", "fp", "fn", "tn")
 

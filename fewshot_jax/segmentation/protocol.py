@@ -56,11 +56,11 @@ def _in_scoring(settings: Settings, split: Split, episodes: int) -> Departures:
     if settings.data.name not in _INPUT_SIZES:
         return {"the data is not a benchmark": True}
     scoring, used = settings.eval, vars(settings.eval)
-    expected = PROTOCOLS[scoring.protocol] | {"seed": 0}
+    expected: dict[str, Any] = PROTOCOLS[scoring.protocol] | {"seed": 0}
     if scoring.shots > 1:
         expected["vote"] = "released"
-    paper_side = _side(str(expected.pop("size")), _INPUT_SIZES[settings.data.name])
-    side = _side(scoring.size, settings.image_size)
+    paper_side = expected.pop("size").replace("input", str(_INPUT_SIZES[settings.data.name]))
+    side = scoring.size.replace("input", str(settings.image_size))
     count, drawn = examples.protocol_count(scoring.sampler, split), split.masks.endswith(".json")
     return {
         **{f"eval.{k} is {used[k]}, not {v}": used[k] != v for k, v in expected.items()},
@@ -84,7 +84,3 @@ def _in_training(
         # Pictures that a benchmark's own lists share are part of its protocol.
         seen.about_pictures(): seen.pictures and not (published and same),
     }
-
-
-def _side(size: str, input_size: int) -> str:
-    return str(input_size) if size == "input" else size

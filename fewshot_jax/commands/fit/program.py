@@ -4,7 +4,7 @@ import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from fewshot_jax import backbones
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.experiment import tasks
 from fewshot_jax.models import methods
-from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.models.predictor import Predictor, input_shapes
 from fewshot_jax.protocols import Batch, Method, Tree
 from fewshot_jax.runtime import devices
 from fewshot_jax.training.layout import training_layout
@@ -49,7 +49,9 @@ def _steps(settings: Settings, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]
     state = jax.eval_shape(init, key, backbones.shapes(settings.backbone.name))
 
     padding = -(train.shots + train.queries) % layout.picture_multiple
-    inputs = _inputs(settings, train.batch_size, train.shots + train.queries + padding)
+    inputs = input_shapes(
+        settings.image_size, train.batch_size, train.shots + train.queries + padding
+    )
     batch = Batch(*inputs, shots=train.shots, **tasks.of(settings).labels(settings, inputs[1]))
     if train.cache_features:
         features = jax.eval_shape(method.encode, state.variables, batch.pictures)
@@ -82,17 +84,10 @@ def _evaluation(
         latest[:] = [jax.tree.map(placed, step.trace(*arguments).out_info)]
         return latest[0]
 
-    inputs = functools.partial(_inputs, settings, episodes)
+    inputs = functools.partial(input_shapes, settings.image_size, episodes)
     predictor = Predictor.spread(method, settings, mesh).through(run, state.variables)
     predictor.answer(*inputs(scoring.shots), inputs(scoring.queries)[0])
     return Step(programs, inputs(scoring.shots + scoring.queries)[0].shape, split)
-
-
-def _inputs(settings: Settings, episodes: int, pictures: int) -> tuple[Any, Any, Any]:
-    """Returns the shapes of a batch's pictures, masks and `valid`."""
-    shape, square = (episodes, pictures), (settings.image_size,) * 2
-    masks, valid = (jax.ShapeDtypeStruct((*shape, *sides), bool) for sides in (square, ()))
-    return jax.ShapeDtypeStruct((*masks.shape, 3), np.uint8), masks, valid
 
 
 def _bytes(shapes: Tree) -> int:
