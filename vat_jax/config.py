@@ -25,10 +25,6 @@ ADDED_KEYS = {
     "model.guidance": True,
     "model.residual": True,
     "model.decoder.kind": "affinity",
-    "model.priors.features": "",
-    "model.priors.width": 32,
-    "model.priors.depth": 3,
-    "model.priors.sharpness": (20.0, 10.0, 15.0, 6.0),
 }
 
 

@@ -28,7 +28,7 @@ from vat_jax.correlation import Pooled, Volume
 from vat_jax.model import VAT
 
 TASK = "matching"
-ADDED_KEYS = {k: v for k, v in method.ADDED_KEYS.items() if "priors" not in k}
+ADDED_KEYS = method.ADDED_KEYS
 Flow = Float[Array, "batch grid grid 2"]
 _OPTIMIZER = {
     "learning_rate": rate(3e-4),

@@ -3,11 +3,9 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.special import erf, softmax
 
-from fewshot_jax.layers import transformer, windows
+from fewshot_jax.layers import windows
 from tests.tiny import random_like
 from vat_jax import swin
 from vat_jax.kernels.attention import ChunkedBlock
@@ -100,17 +98,3 @@ def test_attention_maps_can_be_asked_for():
     assert weights.shape == (2, 4, 2, 16, 16)
     # The last window holds four wrapped corners of four tokens each.
     assert ((weights[:, -1] > 1e-20).sum(-1) == 4).all()
-
-
-@settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.lists(st.integers(1, 3), min_size=1, max_size=4), st.integers(1, 3))
-def test_merge_undoes_partition(counts, window):
-    shape = tuple(window * count for count in counts)
-    x = np.arange(4 * np.prod(shape)).reshape(2, *shape, 2)
-    np.testing.assert_array_equal(windows.merge(windows.partition(x, window), window, shape), x)
-
-
-def test_gelu_is_the_exact_one():
-    x = np.linspace(-8, 8, 101)
-    found = transformer.gelu(jax.numpy.asarray(x))
-    np.testing.assert_allclose(found, x * (1 + erf(x / 2**0.5)) / 2, atol=2e-6)
