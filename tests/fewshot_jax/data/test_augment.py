@@ -21,7 +21,7 @@ def spy(monkeypatch, *names):
 
     def step(name, *arrays, **parameters):
         calls.append((name, parameters))
-        return arrays if len(arrays) > 1 else arrays[0]
+        return arrays if len(arrays) > 1 and name != "jitter" else arrays[0]
 
     for name in names:
         monkeypatch.setattr(augment, name, partial(step, name))
