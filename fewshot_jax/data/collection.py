@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fewshot_jax.data.division import spelling, tidy
 from fewshot_jax.data.fingerprints import fingerprint
+from fewshot_jax.data.names import spelling, tidy
 from fewshot_jax.data.records import Record, Source, encode_as
 from fewshot_jax.errors import require
 from fewshot_jax.reading import layouts

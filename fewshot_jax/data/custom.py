@@ -12,6 +12,7 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import collection, copies, division, splits
 from fewshot_jax.data.collection import Root
 from fewshot_jax.data.division import MIN_PICTURES, Scene
+from fewshot_jax.data.names import alike, spelling, tidy
 from fewshot_jax.data.records import Records
 from fewshot_jax.data.splits import Lists, Split, SplitName
 from fewshot_jax.errors import InputError, listing, require
@@ -53,6 +54,9 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
 
     tested = _test_classes(usable, settings)
     if tested:
+        # To train on `Cats` would be to train on the test class `cat`.
+        twins = alike(usable.names.values(), (usable.names[c] for c in tested))
+        tested = {c for c, name in usable.names.items() if name in twins}
         train, test = _by_class(usable, roots, tested, share=not data.drop_test_classes)
     else:
         train, test = _by_picture(usable, roots, settings.fold)
@@ -94,7 +98,7 @@ def _paths(text: str | None) -> list[Path]:
 def _number_by_name(records: Records) -> dict[int, str]:
     """Numbers the classes in name order, whichever picture showed them first."""
     names = records.notes["names"]
-    order = sorted(range(len(names)), key=lambda c: _natural(division.spelling(names[c])))
+    order = sorted(range(len(names)), key=lambda c: _natural(spelling(names[c])))
     records.renumber(order)
     return {c: names[stored] for c, stored in enumerate(order)}
 
@@ -105,7 +109,7 @@ def _natural(name: str) -> tuple[str, str]:
 
 
 def _unnamed(lists: Lists, records: Records, roots: Sequence[Root]) -> dict[str, set[str]]:
-    titles = {division.tidy(root.tree.name) for root in roots}
+    titles = {tidy(root.tree.name) for root in roots}
     return {
         name: {records.picture_digest(i) for i, shown in records.classes.items() if shown == [c]}
         for c, name in lists.names.items()
@@ -149,7 +153,7 @@ def _former(
     found: Lists, stroked: Mapping[str, list[str]], roots: Sequence[Root], settings: Settings
 ) -> Lists:
     """Returns what a version 1 run trains on. It knew of no copies, and drew no strokes."""
-    names = {c: division.spelling(name) for c, name in found.names.items()}
+    names = {c: spelling(name) for c, name in found.names.items()}
     drawn = found.keeping(x for x in found.lines if names[x.class_id] not in stroked.get(x.id, ()))
     numbers = {c: number for number, c in enumerate(drawn.pools) if number != c}
     lists = _usable(dataclasses.replace(drawn, numbers=numbers))

@@ -4,24 +4,13 @@ import collections
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 
-from fewshot_jax.data.splits import SYNONYMS
+from fewshot_jax.data.names import spelling
 from fewshot_jax.errors import require
-from fewshot_jax.runtime.text import nfc
 
 FOLDS = 4
 MIN_PICTURES = 2  # A query and a support. Were it to follow `shots`, so would the split.
 
 Scene = tuple[int, str]  # A root's position, and the name that a picture's copies share.
-
-
-def tidy(name: str) -> str:
-    """Removes the differences that a reader of the name cannot see."""
-    return nfc(" ".join(name.split()))
-
-
-def spelling(name: str) -> str:
-    """Is the same for all names of one class."""
-    return SYNONYMS.get(tidy(name), tidy(name))
 
 
 def held_out_classes(names: Mapping[int, str], fold: int, chosen: str | None) -> set[int]:

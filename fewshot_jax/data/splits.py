@@ -15,16 +15,6 @@ from fewshot_jax.runtime import files
 
 SplitName = Literal["train", "val", "test"]
 
-# COCO's names for the classes that PASCAL spells otherwise.
-SYNONYMS = {
-    "airplane": "aeroplane",
-    "couch": "sofa",
-    "dining table": "diningtable",
-    "motorcycle": "motorbike",
-    "potted plant": "pottedplant",
-    "tv": "tvmonitor",
-}
-
 
 class Line(NamedTuple):
     id: str

@@ -2,11 +2,10 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fewshot_jax.data.splits import SYNONYMS
+from fewshot_jax.data.names import alike
 from fewshot_jax.models.model_folder import UNKNOWN, ModelCard
 
 # A number or a colour in place of a name. It says nothing outside its own data set.
@@ -47,17 +46,11 @@ def find(
     trained, unnamed = card.training_pictures, unnamed or {}
     here, only_here = not trained.isdisjoint(data_set), trained.issubset(data_set)
     listed = {*card.training_classes} - {UNKNOWN}
-    known = {_key(name) for name in listed if here or not _NAMELESS.fullmatch(name)}
-    either_number = known.union(*map(_plurals, known))
     shown = {name for name, digests in unnamed.items() if not trained.isdisjoint(digests)}
-    seen = [
-        name
-        for name in classes
-        if name in shown or _key(name) in either_number or known & _plurals(_key(name))
-    ]
+    shown.update(alike(classes, (name for name in listed if here or not _NAMELESS.fullmatch(name))))
     named = not any(name in unnamed or _NAMELESS.fullmatch(name) for name in [*classes, *listed])
     return Overlap(
-        classes=seen,
+        classes=[name for name in classes if name in shown],
         pictures=sum(not trained.isdisjoint(copies) for copies in pictures),
         tested=len(pictures),
         all_classes=knows_classes(card) and (named or only_here),
@@ -78,20 +71,3 @@ def warn(seen: Sequence[str]) -> None:
 
 def _verdict(what: str, seen: bool, complete: bool) -> str:
     return f"seen {what}" if seen else f"unseen {what}" if complete else "unknown"
-
-
-def _letters(name: str) -> str:
-    """Drops case, accents, and what stands between words."""
-    return re.sub(r"[\s_.'’\u0300-\u036f-]", "", unicodedata.normalize("NFKD", name).casefold())
-
-
-def _key(name: str) -> str:
-    letters = _letters(name)
-    return _SYNONYMS.get(letters) or _SYNONYMS.get(letters.removesuffix("s"), letters)
-
-
-def _plurals(key: str) -> set[str]:
-    return {f"{key}s", f"{key}es", re.sub("y$", "ies", key)}
-
-
-_SYNONYMS = {_letters(name): _letters(other) for name, other in SYNONYMS.items()}

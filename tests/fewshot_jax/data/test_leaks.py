@@ -33,6 +33,15 @@ def met(episodes):
     return {id_ for episode in drawn for id_ in episode.supports + episode.queries}
 
 
+def test_a_class_is_held_out_under_each_of_its_names(tmp_path):
+    names = ["airplane", "bus", "cat", "dog", "Aeroplanes"]
+    root = folders.voc(tmp_path, {f"{c}{i}": [c] for c in range(5) for i in range(2)})
+    (root / "class_names.txt").write_text("\n".join(["_background_", *names]))
+    train, test = opened(root)
+    assert {*test.lists.names.values()} == {"airplane", "Aeroplanes", "dog"}
+    assert {*train.lists.names.values()} == {"bus", "cat"}
+
+
 def test_a_picture_of_a_test_class_is_not_trained_on_under_another(tmp_path):
     shown = {"a": [0, 1], "b": [0, 2], "c": [0]} | dict.fromkeys("def", (1, 2, 3))
     train, test = opened(folders.voc(tmp_path, shown))
