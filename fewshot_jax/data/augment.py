@@ -67,7 +67,8 @@ def geometric(
         picture, masks = flip(picture, masks)
     picture, masks = pad(picture, masks, size)
     top, left = (int(rng.integers(side - size, endpoint=True)) for side in picture.shape[:2])
-    return crop(picture, masks, top, left, size)
+    rows, columns = slice(top, top + size), slice(left, left + size)
+    return picture[rows, columns], masks[:, rows, columns]
 
 
 def gray(picture: Picture) -> Picture:
@@ -160,14 +161,6 @@ def pad(picture: Picture, masks: Masks, size: int) -> Resized:
         cv2.copyMakeBorder(picture, *rows, *columns, cv2.BORDER_CONSTANT, value=MEAN_COLOR),
         np.pad(masks, ((0, 0), rows, columns)),
     )
-
-
-def crop(
-    picture: Picture, masks: Masks, top: int, left: int, size: int
-) -> tuple[UInt8[np.ndarray, "size size 3"], Bool[np.ndarray, "n size size"]]:
-    """Cuts out the square whose first pixel is (top, left)."""
-    rows, columns = slice(top, top + size), slice(left, left + size)
-    return picture[rows, columns], masks[:, rows, columns]
 
 
 def _resample(

@@ -10,7 +10,7 @@ import numpy as np
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import published, splits
 from fewshot_jax.data.fingerprints import fingerprint
-from fewshot_jax.data.records import Record, Source
+from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import listing, require
 from fewshot_jax.reading import instances, voc
@@ -41,7 +41,8 @@ def class_names(fold: int, split: SplitName, classes: Sequence[str] = CLASSES) -
 def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
     names = class_names(fold, split)
     (pools,) = _published_pools([fold], split, folder)
-    return _published_lists(names, pools)
+    lines = [Line(id_, c) for c in names for id_ in pools[c]]
+    return Lists(names, lines, splits.pools(lines), published=True, class_first=True)
 
 
 def open_split(settings: Settings, split: SplitName) -> Split:
@@ -49,8 +50,20 @@ def open_split(settings: Settings, split: SplitName) -> Split:
     root = splits.data_root(settings, "COCO2014")
     is_coco2014 = any((root / f"{part}2014").is_dir() for part in ("train", "val"))
     if is_coco2014 or settings.data.splits:
-        return _open_published(settings, root, split)
-    return _open_other(settings, root, split)
+        pictures, masks = _locate(root, split, years=("2014",))
+        records = _prepare_all(settings, pictures, masks, split)
+        lists = published_lists(settings.fold, split, settings.data.splits)
+    else:
+        pictures, masks = _locate(root, split)
+        source, classes = _own_source(pictures, masks)
+        require(source.ids, f"{masks} gives no {split} pictures. Check data.root.")
+        if split == "train":
+            _check_same_classes(classes, masks, _locate(root, "test")[1])
+        splits.announce_own_lists(root, "COCO 2014", split)
+        records = splits.prepare(settings, source)
+        names = class_names(settings.fold, split, classes)
+        lists = splits.lists_from_masks(records, names, class_first=True)
+    return Split(lists, records, f"annotations/{masks.name}")
 
 
 def _published_pools(
@@ -65,13 +78,7 @@ def _published_pools(
     ]
 
 
-def _published_lists(names: dict[int, str], pools: dict[int, list[str]]) -> Lists:
-    lines = [Line(id_, c) for c in names for id_ in pools[c]]
-    return Lists(names, lines, splits.pools(lines), published=True, class_first=True)
-
-
-def _open_published(settings: Settings, root: Path, split: SplitName) -> Split:
-    pictures, masks = _locate(root, split, years=("2014",))
+def _prepare_all(settings: Settings, pictures: Path, masks: Path, split: SplitName) -> Records:
     # The folds share most pictures, so one set of records serves them all.
     folds = _published_pools(range(FOLDS), split, settings.data.splits)
     ids = sorted({id_ for pools in folds for pool in pools.values() for id_ in pool})
@@ -88,28 +95,18 @@ def _open_published(settings: Settings, root: Path, split: SplitName) -> Split:
         source = _json_source(masks, ids, lambda id_: pictures / f"{id_}.jpg", annotated)
     records = splits.prepare(settings, source)
     annotated.cache_clear()  # Hundreds of megabytes, which training does not need.
-    lists = _published_lists(class_names(settings.fold, split), folds[settings.fold])
-    return Split(lists, records, _describe(masks))
+    return records
 
 
-def _open_other(settings: Settings, root: Path, split: SplitName) -> Split:
-    pictures, masks = _locate(root, split)
-    classes: Sequence[str] = CLASSES
+def _own_source(pictures: Path, masks: Path) -> tuple[Source, Sequence[str]]:
+    """Returns every picture that has masks, and the names of the classes."""
     if masks.is_dir():
-        source = _png_source(pictures, masks, sorted(p.stem for p in masks.glob("[!.]*.png")))
-    else:
-        content = instances.load(masks)
-        classes, found = content.names, _by_id(content, masks)
-        paths = {id_: pictures / _file_name(picture) for id_, picture in found.items()}
-        source = _json_source(masks, sorted(found), paths.__getitem__, lambda: found)
-    require(source.ids, f"{masks} gives no {split} pictures. Check data.root.")
-    if split == "train":
-        _check_same_classes(classes, masks, _locate(root, "test")[1])
-    splits.announce_own_lists(root, "COCO 2014", split)
-    records = splits.prepare(settings, source)
-    names = class_names(settings.fold, split, classes)
-    lists = splits.lists_from_masks(records, names, class_first=True)
-    return Split(lists, records, _describe(masks))
+        ids = sorted(path.stem for path in masks.glob("[!.]*.png"))
+        return _png_source(pictures, masks, ids), CLASSES
+    content = instances.load(masks)
+    found = _by_id(content, masks)
+    paths = {id_: pictures / _file_name(picture) for id_, picture in found.items()}
+    return _json_source(masks, sorted(found), paths.__getitem__, lambda: found), content.names
 
 
 def _locate(root: Path, split: SplitName, years: Sequence[str] = _YEARS) -> tuple[Path, Path]:
@@ -127,10 +124,6 @@ def _locate(root: Path, split: SplitName, years: Sequence[str] = _YEARS) -> tupl
         f"There is neither {pngs} with PNG masks nor {json}. Unpack one of them there.",
     )
     return root / str(part), pngs if pngs.is_dir() else json
-
-
-def _describe(masks: Path) -> str:
-    return f"annotations/{masks.name}"
 
 
 def _check_same_classes(classes: Sequence[str], masks: Path, test_masks: Path) -> None:

@@ -1,11 +1,11 @@
 """Which pictures are one and the same: exact duplicates, and Roboflow's augmented copies."""
 
-import collections
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from fewshot_jax.data.records import Records
+from fewshot_jax.runtime.groups import grouped
 
 _ROBOFLOW = ".rf."  # It exports `my photo.jpg` as `my-photo_jpg.rf.HASH.jpg`.
 
@@ -13,7 +13,7 @@ _ROBOFLOW = ".rf."  # It exports `my photo.jpg` as `my-photo_jpg.rf.HASH.jpg`.
 def originals(records: Records, file_names: Mapping[str, str]) -> dict[str, str]:
     """Returns, for each picture that copies an earlier one, the id of the first of them all."""
     order = {id_: i for i, id_ in enumerate(records.classes)}
-    same_pixels = _grouped((records.picture_digest(id_), id_) for id_ in order)
+    same_pixels = grouped((records.picture_digest(id_), id_) for id_ in order)
     earlier: dict[str, str] = {}
 
     def first(id_: str) -> str:
@@ -36,18 +36,11 @@ def marks(records: Records, id_: str) -> set[str]:
 
 def _same_source(names: Mapping[str, str]) -> list[list[str]]:
     """Groups Roboflow's files by their upload, with that file itself if only one can be it."""
-    exported = _grouped((n.partition(_ROBOFLOW)[0], i) for i, n in names.items() if _ROBOFLOW in n)
-    plain = _grouped((_as_exported(n), i) for i, n in names.items() if _ROBOFLOW not in n)
-    return [ids + plain[name] * (len(plain[name]) == 1) for name, ids in exported.items()]
+    exported = grouped((n.partition(_ROBOFLOW)[0], i) for i, n in names.items() if _ROBOFLOW in n)
+    plain = grouped((_as_exported(n), i) for i, n in names.items() if _ROBOFLOW not in n)
+    return [ids + plain[n] if len(plain.get(n, ())) == 1 else ids for n, ids in exported.items()]
 
 
 def _as_exported(name: str) -> str:
     path = PurePosixPath(name)
     return f"{re.sub(r'[^A-Za-z0-9_]+', '-', path.stem)}_{path.suffix[1:]}"
-
-
-def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    groups = collections.defaultdict(list)
-    for key, id_ in pairs:
-        groups[key].append(id_)
-    return groups

@@ -1,7 +1,7 @@
 """Episodes as text: a line is `query class support…`, with classes counted from 0."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from fewshot_jax.data.episodes import Episode
@@ -31,8 +31,7 @@ def read(path: Path, split: Split, shots: int, trained: Collection[str] = ()) ->
             case [query, class_id, *supports] if class_id.isdecimal() and supports:
                 if int(class_id) in split.lists.names:
                     episodes.append(Episode(int(class_id), tuple(supports[:shots]), (query,)))
-                    found = _faults(episodes[-1], split, pools[int(class_id)], barred)
-                    found += _own_supports(query, supports, split)
+                    found = _faults(episodes[-1], supports, split, pools[int(class_id)], barred)
                     faults += [f"line {number}: {fault}" for fault in found]
             case _:
                 faults.append(f"line {number}: not `query class` and a support")
@@ -45,33 +44,22 @@ def read(path: Path, split: Split, shots: int, trained: Collection[str] = ()) ->
     return episodes
 
 
-def _faults(episode: Episode, split: Split, pool: set[str], barred: set[str]) -> list[str]:
-    known, name = split.records.classes, split.lists.names[episode.class_id]
-    named = episode.queries + episode.supports
-    unknown = [i for i in named if i not in known]
-    trained = [i for i in named if i in barred]
-    # Classes counted from 1 would otherwise be scored against empty masks.
-    others = [i for i in episode.supports if i not in pool and i not in unknown + trained]
-    blank = [i for i in others if episode.class_id not in known[i]]
-    return [
-        *(f"no test picture {i}" for i in unknown),
-        *(f"{i} is a training picture" for i in trained),
-        *(
-            f"support {i} does not show {name}, which is class {episode.class_id} counting from 0"
-            for i in blank
-        ),
-    ]
-
-
-def _own_supports(query: str, supports: list[str], split: Split) -> list[str]:
-    """Such a support would give the answer away."""
+def _faults(
+    episode: Episode, listed: list[str], split: Split, pool: set[str], barred: set[str]
+) -> Iterator[str]:
+    """`listed` has all of the line's supports, including those beyond the episode's shots."""
+    (class_id, supports, (query,)), known = episode, split.records.classes
+    yield from (f"no test picture {i}" for i in (query, *supports) if i not in known)
+    yield from (f"{i} is a training picture" for i in (query, *supports) if i in barred)
+    name = split.lists.names[class_id]
+    for i in supports:  # Classes counted from 1 would otherwise be scored against empty masks.
+        if i in known and i not in pool and i not in barred and class_id not in known[i]:
+            yield f"support {i} does not show {name}, which is class {class_id} counting from 0"
 
     def picture(id_: str) -> str:
-        known = id_ in split.records.classes
-        return split.records.picture_digest(split.lists.original(id_)) if known else id_
+        return split.records.picture_digest(split.lists.original(id_)) if id_ in known else id_
 
-    return [
-        f"support {i} is {'the query itself' if i == query else f'a copy of the query {query}'}"
-        for i in supports
-        if picture(i) == picture(query)
-    ]
+    for i in listed:
+        if picture(i) == picture(query):  # Such a support would give the answer away.
+            what = "the query itself" if i == query else f"a copy of the query {query}"
+            yield f"support {i} is {what}"

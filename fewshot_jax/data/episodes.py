@@ -3,14 +3,15 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Int
 
 from fewshot_jax.data.splits import Lists
 from fewshot_jax.errors import require
+from fewshot_jax.runtime.groups import grouped
 
 
 class Episode(NamedTuple):
@@ -20,6 +21,7 @@ class Episode(NamedTuple):
 
 
 Sampler = Callable[[int], Episode]
+T = TypeVar("T")
 
 # Separate random streams, so that none of these uses affects another.
 EPOCHS, TRAINING, TESTING, AUGMENTATION, ABSENCE = range(5)
@@ -28,6 +30,16 @@ _USUAL_COUNT = 500
 
 def generator(seed: int, stream: int, index: int) -> np.random.Generator:
     return np.random.default_rng([stream, seed, index])
+
+
+def shuffled(items: Sequence[T], seed: int) -> Callable[[int], T]:
+    """Repeats the items without end. An epoch is one shuffled pass over them."""
+
+    @functools.lru_cache(maxsize=4)
+    def order(epoch: int) -> Int[np.ndarray, " items"]:
+        return generator(seed, EPOCHS, epoch).permutation(len(items))
+
+    return lambda index: items[order(index // len(items))[index % len(items)]]
 
 
 def with_enough_pictures(lists: Lists, needed: int) -> Lists:
@@ -58,16 +70,12 @@ def _with_other_pictures(lists: Lists, shots: int) -> Lists:
 
 
 def by_lines(lists: Lists, shots: int, seed: int) -> Sampler:
-    """The released training sampler: an epoch is one shuffled pass over the lines."""
+    """The released training sampler, which takes its queries from the lines."""
     lists = _with_other_pictures(lists, shots)
-
-    @functools.lru_cache(maxsize=4)
-    def order(epoch: int) -> Int[np.ndarray, " lines"]:
-        return generator(seed, EPOCHS, epoch).permutation(len(lists.lines))
+    line = shuffled(lists.lines, seed)
 
     def episode(index: int) -> Episode:
-        epoch, position = divmod(index, len(lists.lines))
-        query, class_id = lists.lines[order(epoch)[position]]
+        query, class_id = line(index)
         rng, pool = generator(seed, TRAINING, index), lists.pools[class_id]
         supports = _others(lists, lambda: pool[rng.integers(len(pool))], query, shots)
         return Episode(class_id, supports, (query,))
@@ -93,9 +101,7 @@ def with_absences(
 
     They come from the query's own root, since another may know the class by another name.
     """
-    by_root: dict[int | None, list[str]] = {}
-    for id_ in dict.fromkeys(line.id for line in lists.lines):
-        by_root.setdefault(roots.get(id_), []).append(id_)
+    by_root = grouped((roots.get(i), i) for i in dict.fromkeys(line.id for line in lists.lines))
     choices = {root: {*map(lists.original, ids)} for root, ids in by_root.items()}
     pools = {c: {*map(lists.original, pool)} for c, pool in lists.pools.items()}
 
@@ -134,7 +140,7 @@ def released(lists: Lists, shots: int, count: int, seed: int) -> list[Episode]:
     lists = _with_other_pictures(lists, shots)
     rng = np.random.RandomState(seed)
 
-    def draw(items: list[Any]) -> Any:
+    def draw(items: list[T]) -> T:
         return items[rng.choice(len(items), 1, replace=False)[0]]
 
     episodes = []
@@ -160,11 +166,8 @@ def _others(lists: Lists, draw: Callable[[], str], query: str, count: int) -> tu
 
 def _pools_of_copies(lists: Lists) -> list[tuple[int, list[list[str]]]]:
     """Returns each class with its different pictures, each as the list of its copies."""
-    pools: dict[int, dict[str, list[str]]] = {c: {} for c in lists.pools}
-    for c, pool in lists.pools.items():
-        for id_ in pool:
-            pools[c].setdefault(lists.original(id_), []).append(id_)
-    return [(c, [*pool.values()]) for c, pool in pools.items()]
+    copies = {c: grouped((lists.original(i), i) for i in pool) for c, pool in lists.pools.items()}
+    return [(c, [*pool.values()]) for c, pool in copies.items()]
 
 
 def _without_replacement(

@@ -1,9 +1,8 @@
 """Names a set of files by their bytes, so that the name is the same wherever they lie."""
 
 import contextlib
-import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +35,9 @@ def fingerprint(paths: Iterable[Path]) -> str:
             return found
     with ThreadPoolExecutor(_THREADS) as pool:
         chunks = (paths[i : i + _CHUNK] for i in range(0, len(paths), _CHUNK))
-        digests = [*itertools.chain.from_iterable(pool.map(_digests, chunks))]
+        # Preparation names a file that cannot be read, so here it only counts as absent.
+        read = pool.map(lambda chunk: [*map(content_digest, chunk)], chunks)
+        digests = [digest for chunk in read for digest in chunk]
     found = files.digest(digests)
     # A file that is there and could not be read may be readable next time.
     whole = all(digest or state == _State() for digest, state in zip(digests, states, strict=True))
@@ -52,8 +53,3 @@ def _state(path: Path) -> _State:
     except OSError:
         return _State()
     return _State(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-
-
-def _digests(paths: Sequence[Path]) -> list[str | None]:
-    """Preparation names a file that cannot be read, so here it only counts as absent."""
-    return [*map(content_digest, paths)]

@@ -1,7 +1,6 @@
 """PASCAL-5i on VOC2012, and the same folds on any other folder in the VOC layout."""
 
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 
 from fewshot_jax.config.settings import Settings
@@ -37,36 +36,18 @@ def open_split(settings: Settings, split: SplitName) -> Split:
         (root / "JPEGImages").is_dir(),
         f"{root} has no JPEGImages folder. Set data.root to the folder that holds it.",
     )
+    masks = _mask_folder(root, "SegmentationClassAug", "SegmentationClass")
     is_voc2012 = root.resolve().name == "VOC2012" or (root / "JPEGImages/2007_000032.jpg").exists()
     if is_voc2012 or settings.data.splits:
-        mask, origin = _benchmark_masks(root, split)
+        # VOC's own masks cover every test picture, so scoring does not need SBD.
+        sbd = _sbd_folder(root) if split == "train" and masks.name == "SegmentationClass" else None
         lists = published_lists(settings.fold, split, settings.data.splits)
-        records = _prepare(settings, root, mask, sorted({line.id for line in lists.lines}))
-        return Split(lists, records, origin)
-    masks = _mask_folder(root, "SegmentationClassAug", "SegmentationClass")
+        records = _prepare(settings, root, masks, sorted({line.id for line in lists.lines}), sbd)
+        return Split(lists, records, f"{masks.name} and SBD" if sbd else masks.name)
     ids = _own_ids(root, masks, split)
     splits.announce_own_lists(root, "VOC2012", split)
-    records = _prepare(settings, root, lambda id_: masks / f"{id_}.png", ids)
+    records = _prepare(settings, root, masks, ids)
     return Split(splits.lists_from_masks(records, names), records, masks.name)
-
-
-def _benchmark_masks(root: Path, split: SplitName) -> tuple[Callable[[str], Path], str]:
-    """Returns where an id's mask is, and a name for the masks' source.
-
-    SegmentationClassAug merges VOC's masks with SBD's. Without it, this merges them likewise: VOC's
-    win, as only they mark void. They cover every test picture, so scoring does not need SBD.
-    """
-    masks = _mask_folder(root, "SegmentationClassAug", "SegmentationClass")
-    if masks.name == "SegmentationClassAug" or split != "train":
-        return lambda id_: masks / f"{id_}.png", masks.name
-    sbd = _sbd_folder(root)
-    own = {path.stem for path in masks.glob("*.png")}
-    if (listed := root / "ImageSets/Segmentation/trainval.txt").exists():
-        own |= {*files.read_text(listed).split()}  # SBD must not stand in for a lost file.
-    return (
-        lambda id_: masks / f"{id_}.png" if id_ in own else sbd / f"{id_}.mat",
-        "SegmentationClass and SBD",
-    )
 
 
 def _sbd_folder(root: Path) -> Path:
@@ -102,14 +83,21 @@ def _own_ids(root: Path, masks: Path, split: SplitName) -> list[str]:
 
 
 def _prepare(
-    settings: Settings, root: Path, mask: Callable[[str], Path], ids: list[str]
+    settings: Settings, root: Path, masks: Path, ids: list[str], sbd: Path | None = None
 ) -> Records:
+    """Merges `sbd` in as SegmentationClassAug does: VOC's masks win, as only they mark void."""
+    own = {path.stem for path in masks.glob("*.png")} if sbd else set()
+    if sbd and (listed := root / "ImageSets/Segmentation/trainval.txt").exists():
+        own |= {*files.read_text(listed).split()}  # SBD must not stand in for a lost file.
+
     def paths(id_: str) -> tuple[Path, Path]:
-        return root / "JPEGImages" / f"{id_}.jpg", mask(id_)
+        mask = sbd / f"{id_}.mat" if sbd and id_ not in own else masks / f"{id_}.png"
+        return root / "JPEGImages" / f"{id_}.jpg", mask
 
     def read(id_: str) -> Record:
-        masks, void = voc.read(mask(id_), len(CLASSES))
-        return Record(paths(id_)[0].read_bytes(), masks, void)
+        picture, mask = paths(id_)
+        by_class, void = voc.read(mask, len(CLASSES))
+        return Record(picture.read_bytes(), by_class, void)
 
     stamp = fingerprint(path for id_ in ids for path in paths(id_))
     return splits.prepare(settings, Source("pascal", ids, read, stamp, paths))

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import io
-import itertools
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -196,11 +195,8 @@ def _encode(record: Record, same_size: bool) -> dict[str, Any]:
 
 
 def _digests(example: dict[str, Any]) -> dict[str, str]:
-    masks = {
-        "void": example["void"],
-        **dict(zip(example["classes"], example["masks"], strict=True)),
-    }
-    labels = {str(key): array_digest(_decode_mask(mask)) for key, mask in masks.items()}
+    masks = [("void", example["void"]), *zip(example["classes"], example["masks"], strict=True)]
+    labels = {str(key): array_digest(_decode_mask(mask)) for key, mask in masks}
     return {"picture": picture_digest(example["picture"]), **labels}
 
 
@@ -248,7 +244,7 @@ class Records:
         self._folder = builder.data_dir_root
         self.notes: dict[str, Any] = builder.info.metadata.get("notes") or {}
         kept = (id_ for id_ in source.ids if id_ in self.classes)
-        self._positions = dict(zip(kept, itertools.count()))
+        self._positions = {id_: i for i, id_ in enumerate(kept)}
         self._stored: dict[int, int] = {}
         self._examples = builder.as_data_source("records") if self.classes else []
         # The first release stored no digests.

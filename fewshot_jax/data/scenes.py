@@ -12,23 +12,18 @@ import numpy as np
 from jaxtyping import Float
 
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data import splits
+from fewshot_jax.data import coco, splits
 from fewshot_jax.data.records import Mask, Record, Source, encode_png
 from fewshot_jax.data.splits import Split, SplitName
 
-SIZE, OBJECTS, CLASSES, FOLDS = 96, 3, 24, 4
+SIZE, OBJECTS, CLASSES = 96, 3, 24
 TEXTURES = ("plain", "striped", "barred", "checked", "slanted")
+_NAMES = [f"{TEXTURES[c % len(TEXTURES)]} hue {360 * c // CLASSES}" for c in range(CLASSES)]
 _SCENES = {"train": 600, "val": 120, "test": 120}
 
 
-def class_names(fold: int, split: SplitName) -> dict[int, str]:
-    splits.check_fold(fold, FOLDS)
-    chosen = (c for c in range(CLASSES) if (c % FOLDS == fold) != (split == "train"))
-    return {c: f"{TEXTURES[c % len(TEXTURES)]} hue {360 * c // CLASSES}" for c in chosen}
-
-
 def open_split(settings: Settings, split: SplitName) -> Split:
-    names = class_names(settings.fold, split)
+    names = coco.class_names(settings.fold, split, _NAMES)  # The folds go as COCO's do.
     ids = [f"{'train' if split == 'train' else 'test'}{i:03}" for i in range(_SCENES[split])]
     source = Source("scenes", ids, functools.partial(draw, list(names)), f"1 {list(names)}")
     records = splits.prepare(settings, source)

@@ -1,12 +1,11 @@
 """From pairs to arrays: read, augment, squash to the model's input size, and pad the keypoints."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from fewshot_jax.config.settings import Data, Settings
 from fewshot_jax.data import augment, episodes
@@ -15,8 +14,6 @@ from fewshot_jax.matching.pairs import Annotation, Pair
 from fewshot_jax.matching.records import MAX_POINTS, PairRecords
 from fewshot_jax.matching.views import View
 from fewshot_jax.protocols import Example, Keypoints
-
-Augmentation = Callable[[View, np.random.Generator], View]
 
 
 class Truth(NamedTuple):
@@ -33,8 +30,7 @@ class PairExamples:
     position: Callable[[int], int]  # In the list, of each example.
     count: int
     size: int
-    augmentation: Augmentation | None = None
-    seed: int = 0
+    training: Settings | None = None  # Only training augments, as its settings say.
     shots = 1
 
     def __len__(self) -> int:
@@ -46,9 +42,9 @@ class PairExamples:
         position = self.position(index)
         pair, both = self.records.pairs[position], self.records.read(position)
         sides = both[0].sides
-        if self.augmentation:
-            rng = episodes.generator(self.seed, episodes.AUGMENTATION, index)
-            both = [self.augmentation(views.mirror(v) if pair.flip else v, rng) for v in both]
+        if self.training:
+            rng = episodes.generator(self.training.seed, episodes.AUGMENTATION, index)
+            both = [_augment(self.training.data, view, pair.flip, rng) for view in both]
         squashed = (views.squash(view, self.size) for view in both)
         pictures, points, boxes = map(np.stack, zip(*squashed, strict=True))
         padding = ((0, 0), (0, MAX_POINTS - points.shape[1]))
@@ -61,21 +57,9 @@ class PairExamples:
 
 
 def for_training(settings: Settings, records: PairRecords, steps: int) -> PairExamples:
-    """An epoch is one shuffled pass over the pairs."""
-    total, seed = len(records.pairs), settings.seed
-
-    @functools.lru_cache(maxsize=4)
-    def order(epoch: int) -> Int[np.ndarray, " pairs"]:
-        return episodes.generator(seed, episodes.EPOCHS, epoch).permutation(total)
-
-    return PairExamples(
-        records,
-        lambda index: int(order(index // total)[index % total]),
-        steps * settings.train.batch_size,
-        settings.image_size,
-        functools.partial(_augment, settings.data),
-        seed,
-    )
+    position = episodes.shuffled(range(len(records.pairs)), settings.seed)
+    count = steps * settings.train.batch_size
+    return PairExamples(records, position, count, settings.image_size, training=settings)
 
 
 def for_scoring(settings: Settings, records: PairRecords, limit: int | None) -> PairExamples:
@@ -85,7 +69,9 @@ def for_scoring(settings: Settings, records: PairRecords, limit: int | None) -> 
     return PairExamples(records, chosen.__getitem__, len(chosen), settings.image_size)
 
 
-def _augment(data: Data, view: View, rng: np.random.Generator) -> View:
+def _augment(data: Data, view: View, flip: bool, rng: np.random.Generator) -> View:
+    if flip:
+        view = views.mirror(view)
     if data.photometric:
         view = view._replace(picture=augment.photometric(view.picture, rng))
     return views.random_crop(view, rng) if rng.random() < data.crop else view

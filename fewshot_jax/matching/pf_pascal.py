@@ -20,6 +20,7 @@ _FLIPS = {"0": False, "false": False, "1": True, "true": True}
 
 
 def read_pairs(settings: Settings, root: Path, split: SplitName) -> list[Pair]:
+    """Keypoints come from the MATLAB files, as in the released code, even if the list has some."""
     folder = lists_folder(settings, root)
     names = [f"{part}_pairs.csv" for part in (("trn", "train") if split == "train" else (split,))]
     found = [folder / name for name in names if (folder / name).is_file()]
@@ -28,11 +29,7 @@ def read_pairs(settings: Settings, root: Path, split: SplitName) -> list[Pair]:
         f"{folder} has no {' or '.join(names)}. Set data.root to the {FOLDER} folder, or "
         "data.splits to the folder of its pair lists.",
     )
-    return read_list(found[0], root)
-
-
-def read_list(path: Path, root: Path) -> list[Pair]:
-    """Keypoints come from the MATLAB files, as in the released code, even if the list has some."""
+    path = found[0]
     needed = {*map(tables.heading, _COLUMNS)}
     lines = tables.read(path, lambda cells: needed <= {*map(tables.heading, cells)})
     require(lines, f"{path} has no header that names {', '.join(_COLUMNS)}. Add it.")

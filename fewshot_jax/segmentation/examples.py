@@ -1,8 +1,7 @@
 """From episodes to arrays: read, augment, and squash to the model's input size."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,6 @@ from fewshot_jax.reading.squashing import resize_mask, squash_mask, squash_pictu
 from fewshot_jax.runtime.files import user_path
 
 Masks = Bool[np.ndarray, "n _h _w"]  # The class's, and in training on one's own data also void.
-Augmentation = Callable[[Picture, Masks, np.random.Generator], tuple[Picture, Masks]]
 
 _BALANCED_EPISODES_PER_CLASS = 6000
 
@@ -41,8 +39,7 @@ class SegmentationExamples:
     count: int
     shots: int
     size: int
-    augmentation: Augmentation | None = None
-    seed: int = 0
+    training: Settings | None = None  # Only training augments, as its settings say.
     share: slice | None = None  # Of each episode's pictures, where other hosts read the rest.
     # The classes of data that may leave things unmarked. Its void stays out of the loss.
     partly_labelled: Collection[int] = ()
@@ -69,11 +66,12 @@ class SegmentationExamples:
             for mask, void in zip(masks, voids, strict=True)
         ]
         pairs = list(zip(pictures, layers, strict=True))
-        if self.augmentation:
+        if self.training:
             # A generator for each picture, so that none depends on the ones before it.
-            rngs = episodes.generator(self.seed, episodes.AUGMENTATION, index).spawn(len(ids))
+            rng = episodes.generator(self.training.seed, episodes.AUGMENTATION, index)
+            rngs = rng.spawn(len(ids))
             for i in own:
-                pairs[i] = self.augmentation(*pairs[i], rngs[i])
+                pairs[i] = _augment(self.training, *pairs[i], rngs[i])
         squashed = np.array([[squash_mask(m, self.size) for m in pair[1]] for pair in pairs])
         return Example(
             np.stack([squash_picture(picture, self.size) for picture, _ in pairs]),
@@ -116,8 +114,7 @@ def for_training(
         train.steps * train.batch_size,
         train.shots,
         settings.image_size,
-        functools.partial(_augment, settings),
-        settings.seed,
+        settings,
         share,
         split.lists.names if is_partly_labelled(settings) else (),
     )

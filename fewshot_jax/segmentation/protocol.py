@@ -9,6 +9,7 @@ from fewshot_jax.data.splits import Split
 from fewshot_jax.evaluation import overlap
 from fewshot_jax.evaluation.protocol import Departures, stated
 from fewshot_jax.models.model_folder import ModelCard
+from fewshot_jax.runtime.groups import grouped
 from fewshot_jax.segmentation import examples
 
 # The sides at which VAT's paper scores. TAFT's protocol names its own.
@@ -21,10 +22,8 @@ def describe(
     """Takes the number of supports in each episode."""
     scoring, lists, records = settings.eval, split.lists, split.records
     data_set = {records.picture_digest(id_) for id_ in records.digests}
-    copies: dict[str, set[str]] = {}
-    for id_ in records.digests:
-        copies.setdefault(lists.original(id_), set()).add(records.picture_digest(id_))
-    tested = {id_: copies[lists.original(id_)] for id_, _ in lists.lines}
+    copies = grouped((lists.original(id_), records.picture_digest(id_)) for id_ in records.digests)
+    tested = {id_: {*copies[lists.original(id_)]} for id_, _ in lists.lines}
     seen = overlap.find(card, [*lists.names.values()], [*tested.values()], data_set, split.unnamed)
     overlap.warn(seen.classes)
     episodes, short = len(shots), sum(count < scoring.shots for count in shots)

@@ -91,10 +91,6 @@ def read(path: Location, name: str) -> Run:
         raise InputError(f"{file} or its rows are damaged ({error!r}). Evaluate again.") from None
 
 
-def same_data(a: Run, b: Run) -> bool:
-    return a.data == b.data if a.data and b.data else a.areas == b.areas
-
-
 def alike(a: Run, b: Run) -> bool:
     """Whether two runs differ in nothing but their fold, as far as both reports say."""
     keys = (a.protocol.keys() & b.protocol.keys()).difference(_BY_FOLD)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewshot_jax.commands.compare import published
-from fewshot_jax.commands.compare.runs import Entry, Run, alike, same_data
+from fewshot_jax.commands.compare.runs import Entry, Run, alike
 from fewshot_jax.evaluation import intervals
+from fewshot_jax.runtime.groups import grouped
 
 MEASURED, PUBLISHED, DIFFERENCE = "Measured", "Published", "Paired difference"
 # Folds are the columns, and other notes tell the rest.
@@ -35,9 +36,7 @@ class Table(NamedTuple):
 
 
 def build(entries: Sequence[Entry]) -> list[Table]:
-    by_benchmark: dict[str, list[Entry]] = {}
-    for entry in entries:
-        by_benchmark.setdefault(entry.first.protocol["benchmark"], []).append(entry)
+    by_benchmark = grouped((entry.first.protocol["benchmark"], entry) for entry in entries)
     tables = [_table(benchmark, group) for benchmark, group in by_benchmark.items()]
     if len(tables) > 1:
         tables[0].notes.append("Protocols differ between benchmarks, so each has its own table.")
@@ -99,9 +98,9 @@ def _difference(a: Run, b: Run) -> str | None:
     """Says what keeps two runs of one fold from being paired."""
     if a.episodes != b.episodes:
         return "different episodes"
-    if same_data(a, b):
-        return None
-    return "other pictures or masks" if a.data and b.data else "masks of other areas"
+    if a.data and b.data:
+        return None if a.data == b.data else "other pictures or masks"
+    return None if a.areas == b.areas else "masks of other areas"
 
 
 def _published(entries: Sequence[Entry], folds: Sequence[int]) -> Iterator[Line]:
@@ -147,14 +146,12 @@ def _origin(entry: Entry) -> str:
 
 def _protocol_notes(entries: Sequence[Entry]) -> Iterator[str]:
     keys = dict.fromkeys(key for entry in entries for key in entry.first.protocol)
+    runs = [(entry.letter, run) for entry in entries for run in entry.runs.values()]
     for key in keys:
-        letters: dict[str, dict[str, None]] = {}
-        for entry in entries:
-            for run in entry.runs.values():
-                letters.setdefault(_text(run.protocol.get(key)), {})[entry.letter] = None
+        letters = grouped((_text(run.protocol.get(key)), letter) for letter, run in runs)
         if len(letters) > 1 and key not in _TOLD_ELSEWHERE:
-            values = "; ".join(f"{value} in {', '.join(who)}" for value, who in letters.items())
-            yield f"Protocols differ in {key}: {values}."
+            values = (f"{text} in {', '.join(dict.fromkeys(who))}" for text, who in letters.items())
+            yield f"Protocols differ in {key}: {'; '.join(values)}."
     for entry in entries:
         deviations = [d for run in entry.runs.values() for d in run.protocol["deviations"]]
         if deviations:
