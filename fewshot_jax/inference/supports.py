@@ -13,8 +13,6 @@ from fewshot_jax.inference.pairs import Support
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import BLUR, KINDS, Colour, Key, Mask
 
-MASK_KINDS = ("auto", *KINDS)
-
 _FLAGS = {"mask_kind": "--mask-kind", "drawn_on": "--drawn-on"}
 _LOG = logging.getLogger(__name__)
 
@@ -35,7 +33,7 @@ def read(
 ) -> Supports:
     """With `flags`, messages name the command's options, and not the keywords in Python."""
     try:
-        _check_choice("mask_kind", kind, MASK_KINDS)
+        _check_choice("mask_kind", kind, KINDS)
         _check_choice("drawn_on", drawn_on, DRAWN_ON)
         checked = classes.check_names(names)
         return _gather([*_each(given, size, kind, drawn_on)], kind, checked)

@@ -19,7 +19,7 @@ Mask = Bool[np.ndarray, "h w"]
 Colour = tuple[int, int, int]
 Key = int | Colour | str
 
-KINDS = ("binary", "ids", "colours")
+KINDS = ("auto", "binary", "ids", "colours")
 LOSSY = ("JPEG", "MPO")
 MAX_MASK_PIXELS = 2_000_000_000  # Over all classes, at a byte each.
 MAX_OUTLINE = 10_000_000  # In pixels. pycocotools takes 40 bytes for each.
@@ -47,8 +47,7 @@ class Labels(NamedTuple):
 class _Request(NamedTuple):
     name: str
     kind: str
-    background: int | Colour | None
-    void: int | Colour | None
+    background: int  # The code of its colour.
 
 
 class _Reading(NamedTuple):
@@ -65,18 +64,18 @@ def read_mask(
     shape: tuple[int, int],
     kind: str = "auto",
     *,
-    background: int | Colour | None = None,
-    void: int | Colour | None = None,
+    background: tuple[int, ...] = (0, 0, 0),
     orientation: int = 1,
     drawn_on: str = "auto",
 ) -> Labels:
     """Returns a mask for each class, at the upright picture's `shape`.
 
-    `background` and `void` replace the usual id or colour. `orientation` is the picture's, from
+    `background` goes with the kind `colours`. `orientation` is the picture's, from
     `picture_orientation`, and `drawn_on` says whether the mask's maker applied it.
     """
-    require(kind in ("auto", *KINDS), f"{kind!r} is no mask kind. Use auto, {', '.join(KINDS)}.")
-    request = _Request(pictures.describe(source, "mask"), kind, background, void)
+    require(kind in KINDS, f"{kind!r} is no mask kind. Use {', '.join(KINDS)}.")
+    code = int(paints.pack(np.array(background)))
+    request = _Request(pictures.describe(source, "mask"), kind, code)
     reading, upright = _read(source, request)
     codes = fit(reading.codes, shape, request.name, orientation, "upright" if upright else drawn_on)
     kind = reading.kind if kind == "auto" else kind
@@ -135,7 +134,7 @@ def _indices(image: Image.Image, request: _Request) -> _Reading | None:
     if request.kind == "ids" or (len(entries) > 1 and (entries == entries[0]).all()):
         return _greys(indices.astype(np.int32), request, lossy=False)
     holds_ids = not found.blurred and _holds_ids(found.values, entries)
-    return _ids(indices, found, request) if holds_ids else None
+    return _ids(indices, found) if holds_ids else None
 
 
 def _palette(image: Image.Image) -> UInt8[np.ndarray, "256 channels"]:
@@ -228,30 +227,28 @@ def _layer(codes: Codes, painted: Mask, request: _Request) -> _Reading:
         if len(among) == 1:
             return _binary(painted)
         require(
-            BLACK not in among or request.background is not None,
+            BLACK not in among,
             f"{request.name} is ambiguous: beside transparency and other colours, black may be "
             "a class or the background. Repaint it, or set data.mask_kind to colours if it is "
             "background.",
         )
     filled = np.where(painted, codes, among[0])
     codes = np.where(painted, paints.sharpen(filled, found, among), _CLEAR)
-    background = (_CLEAR, _code(request.background, BLACK))
-    return _Reading("colours", codes, background, (_code(request.void, _VOID_COLOUR),))
+    return _Reading("colours", codes, (_CLEAR, request.background), (_VOID_COLOUR,))
 
 
 def _greys(grey: Codes, request: _Request, lossy: bool) -> _Reading:
     found = paints.census(grey)
     values = found.values
     if request.kind == "ids" and not lossy and (len(values) <= 32 or not found.blurred):
-        return _ids(grey, found, request)
+        return _ids(grey, found)
     if lossy or found.blurred:
         return _blurred_greys(grey, request, lossy)
     if values.tolist() == [0, 255] or _soft(found):
         return _colours(_codes(grey[..., None], request), request, lossy)
     if values[0] >= 0 and np.count_nonzero(values) <= 1:
-        void = (request.void,) if isinstance(request.void, int) else ()
-        return _ids(grey, found, request)._replace(kind="binary", void=void)
-    if values[-1] == 255 and request.void is None and _evenly_spaced(values):
+        return _Reading("binary", grey, exact="ids")
+    if values[-1] == 255 and _evenly_spaced(values):
         require(
             request.kind == "binary",
             f"{request.name} is ambiguous: it has the greys {', '.join(map(str, values))}. Set "
@@ -259,7 +256,7 @@ def _greys(grey: Codes, request: _Request, lossy: bool) -> _Reading:
             "binary if the bright half is one object.",
         )
         return _binary(grey >= 128)
-    return _ids(grey, found, request)
+    return _ids(grey, found)
 
 
 def _blurred_greys(grey: Codes, request: _Request, lossy: bool) -> _Reading:
@@ -299,11 +296,9 @@ def _binary(mask: Mask) -> _Reading:
     return _Reading("binary", mask.astype(np.int32))
 
 
-def _ids(ids: Codes, found: paints.Census, request: _Request) -> _Reading:
-    background = request.background if isinstance(request.background, int) else 0
-    void = (request.void,) if isinstance(request.void, int) else _VOID_IDS
+def _ids(ids: Codes, found: paints.Census) -> _Reading:
     negative = found.values[found.values < 0].tolist()  # PyTorch's habit.
-    return _Reading("ids", ids, (background,), {*void, *negative} - {background}, "ids")
+    return _Reading("ids", ids, void={*_VOID_IDS, *negative}, exact="ids")
 
 
 def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
@@ -325,7 +320,7 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
     )
     codes = paints.sharpen(codes, found, among)
     background = _background(codes, among, request, slack=0 if crisp else 8)
-    void = {_code(request.void, _VOID_COLOUR)} - {background}
+    void = {_VOID_COLOUR} - {background}
     kind = "binary" if len(set(among.tolist()) - {background} - void) <= 1 else "colours"
     if kind == "colours" and not crisp:
         _LOG.warning("%s has blurred colours, so small or thin classes may be lost.", request.name)
@@ -334,8 +329,8 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
 
 
 def _background(codes: Codes, among: paints.Paints, request: _Request, slack: int) -> int:
-    if request.background is not None or request.kind == "colours":
-        return paints.match(among, _code(request.background, BLACK), slack)
+    if request.kind == "colours":
+        return paints.match(among, request.background, slack)
     black, white = paints.match(among, BLACK, slack), paints.match(among, WHITE, slack)
     if len(among) == 1:
         return black
@@ -357,12 +352,6 @@ def _background(codes: Codes, among: paints.Paints, request: _Request, slack: in
 def _codes(colour: Shaped[np.ndarray, "h w channels"], request: _Request) -> Codes:
     colour = pictures.eight_bits(colour, request.name)
     return paints.pack(np.broadcast_to(colour, (*colour.shape[:2], 3)))
-
-
-def _code(value: int | Colour | None, usual: int) -> int:
-    if value is None:
-        return usual
-    return value * GREY if isinstance(value, int) else int(paints.pack(np.array(value)))
 
 
 def _colour(code: int) -> Colour:

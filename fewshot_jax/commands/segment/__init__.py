@@ -16,7 +16,7 @@ from fewshot_jax.inference.segmenter import SegmentationTask
 from fewshot_jax.models import methods, model_folder
 from fewshot_jax.models.predictor import Predictor, locate
 from fewshot_jax.reading.fitting import DRAWN_ON
-from fewshot_jax.reading.masks import Key
+from fewshot_jax.reading.masks import KINDS, Key
 from fewshot_jax.runtime import devices, stopping
 from fewshot_jax.runtime.files import Location, content_digest
 from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
@@ -119,7 +119,7 @@ def _parser() -> Parser:
     )
     add(
         "--mask-kind",
-        choices=supports.MASK_KINDS,
+        choices=KINDS,
         default="auto",
         help="what all the masks are; binary joins every class (default: auto)",
     )

@@ -142,7 +142,7 @@ def test_coloured_specks_on_a_white_object_are_no_classes():
     check(read_mask(array, SHAPE), "binary", {1: A}, wrong=1)
 
 
-@pytest.mark.parametrize("kind", ["auto", *masks.KINDS])
+@pytest.mark.parametrize("kind", masks.KINDS)
 @pytest.mark.parametrize("blank", [0, BLACK, CLEAR])
 def test_blank_masks_have_no_class(save, blank, kind):
     labels = read_mask(save(paint(blank, blank)), SHAPE, kind)
@@ -243,11 +243,9 @@ def test_a_stated_kind_wins(save):
     check(read_mask(paint(BLACK, RED), SHAPE, "colours"), "colours", {RED: A})
 
 
-def test_a_label_map_replaces_background_and_void():
-    labels = read_mask(paint(3, 0, 255, 9), SHAPE, "ids", background=3, void=9)
-    check(labels, "ids", {0: A, 255: B}, V)
-    labels = read_mask(paint(RED, BLACK, VOID, GREEN), SHAPE, "colours", background=RED, void=GREEN)
-    check(labels, "colours", {BLACK: A, VOID: B}, V)
+def test_a_label_map_replaces_the_background():
+    labels = read_mask(paint(RED, BLACK, GREEN, VOID), SHAPE, "colours", background=RED)
+    check(labels, "colours", {BLACK: A, GREEN: B}, V)
 
 
 @pytest.mark.parametrize(
@@ -267,7 +265,7 @@ def test_ambiguous_masks_are_refused_until_the_kind_is_stated(save, array, kind,
     check(read_mask(save(array), SHAPE, kind), kind, expected, void, wrong=30)
 
 
-@pytest.mark.parametrize("kind", ["auto", *masks.KINDS])
+@pytest.mark.parametrize("kind", masks.KINDS)
 @pytest.mark.parametrize(
     "content",
     [
