@@ -9,9 +9,8 @@ import argparse
 import dataclasses
 import functools
 import math
-import statistics
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -65,7 +64,7 @@ def compile_program(function: Callable[..., Tree], *inputs: Tree) -> Program:
     compiled = jax.jit(function).lower(*inputs).compile()
     sizes: Any = compiled.memory_analysis()
     total = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
-    return Program(total, functools.partial(compiled, *inputs))
+    return Program(total, lambda: jax.block_until_ready(compiled(*inputs)))
 
 
 def compile_variant(config: ConfigDict, backbone: Tree) -> Variant:
@@ -87,12 +86,8 @@ def compile_variant(config: ConfigDict, backbone: Tree) -> Variant:
 
 def median_seconds(programs: list[Program], rounds: int) -> dict[Program, float]:
     """Alternates, so that a slow spell falls on all alike. One more round first warms them up."""
-    seconds: dict[Program, list[float]] = {program: [] for program in programs}
-    for program in programs * (1 + rounds):
-        start = time.perf_counter()
-        jax.block_until_ready(program.run())
-        seconds[program].append(time.perf_counter() - start)
-    return {program: statistics.median(times[1:]) for program, times in seconds.items()}
+    times = [[timeit.timeit(p.run, number=1) for p in programs] for _ in range(1 + rounds)]
+    return dict(zip(programs, np.median(times[1:], axis=0), strict=True))
 
 
 def row(name: str, variant: Variant, seconds: dict[Program, float], untimed: str) -> list[str]:

@@ -6,8 +6,7 @@ python benchmarks/taft_low_rank.py
 import argparse
 import dataclasses
 import functools
-import statistics
-import time
+import timeit
 
 import jax
 import jax.numpy as jnp
@@ -62,21 +61,15 @@ def main() -> None:
     inputs = jax.device_put((variables, pictures, mask))
     model = method.model
     explicit = dataclasses.replace(method, model=Explicit(model.encoder, model.taft, model.decoder))
-    paths = {
-        "low-rank": jax.jit(functools.partial(forward, method)),
-        "explicit": jax.jit(functools.partial(forward, explicit)),
-    }
+    paths = [jax.jit(functools.partial(forward, each)) for each in (method, explicit)]
 
-    seconds: dict[str, list[float]] = {name: [] for name in paths}
-    for _ in range(1 + options.rounds):
-        for name, path in paths.items():
-            start = time.perf_counter()
-            path(*inputs).block_until_ready()
-            seconds[name].append(time.perf_counter() - start)
-    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}  # Compiled.
-    for name, median in medians.items():
-        print(f"{name}: {median:.2f} s")
-    ratio = medians["explicit"] / medians["low-rank"]
+    def seconds(path: jax.stages.Wrapped) -> float:
+        return timeit.timeit(lambda: path(*inputs).block_until_ready(), number=1)
+
+    times = [[seconds(path) for path in paths] for _ in range(1 + options.rounds)]
+    low_rank, full = np.median(times[1:], axis=0)  # The first round compiles.
+    print(f"low-rank: {low_rank:.2f} s\nexplicit: {full:.2f} s")
+    ratio = full / low_rank
     print(f"The low-rank path is {ratio:.2f} times as fast on {jax.devices()[0].device_kind}.")
 
 
