@@ -82,12 +82,9 @@ def appearance(state_dict: tensors.Tensors) -> tuple[int, ...]:
 
 def from_state_dict(template: Variables, state_dict: tensors.Tensors) -> Variables:
     """Fills `template`, which holds arrays or their shapes, from a released state dict."""
+    ours = {name: _as_ours(name, tensor) for name, tensor in state_dict.items()}
     filled = tensors.fill_from_torch(
-        template._asdict(),
-        {name.removeprefix("module."): _as_ours(name, t) for name, t in state_dict.items()},
-        _NAMES,
-        unused=_UNUSED,
-        remedy=_REMEDY,
+        template._asdict(), ours, _NAMES, unused=_UNUSED, remedy=_REMEDY
     )
     return Variables(**filled)
 

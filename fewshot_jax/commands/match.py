@@ -48,10 +48,10 @@ def main(arguments: Sequence[str]) -> None:
         flow = _flow(model, source=second, target=first)
         shares = start.shares(points)
         moved = shares + flow_at(flow, shares, 1)
-        made = [
-            _listed(names, points, end.points(moved)),
-            *_drawn(first, shares, second, moved, flow),
-        ]
+        before, after = shares * first.shape[1::-1], moved * second.shape[1::-1]
+        lines = encode_png(drawing.lines(first, before, second, after))
+        warped = encode_png(drawing.warp(second, flow, first.shape))
+        made = _listed(names, points, end.points(moved)), lines, warped
         results.store("matches", dict(zip(_OUTPUTS, made, strict=True)), {})
         results.tidy()
     _LOG.info("Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out)
@@ -63,13 +63,6 @@ def _listed(names: Sequence[str], points: Points, moved: Points) -> bytes:
         for name, start, end in zip(names, points, moved, strict=True)
     ]
     return files.json_bytes("matches", FORMAT_VERSION, {"matches": matches})
-
-
-def _drawn(
-    first: Picture, shares: Points, second: Picture, moved: Points, flow: Flow
-) -> list[bytes]:
-    lines = drawing.lines(first, shares * first.shape[1::-1], second, moved * second.shape[1::-1])
-    return [encode_png(lines), encode_png(drawing.warp(second, flow, first.shape))]
 
 
 def _flow(model: Predictor, source: Picture, target: Picture) -> Flow:

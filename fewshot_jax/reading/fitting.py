@@ -42,7 +42,16 @@ def fit(
         "upright if it was drawn on the picture as viewers show it, or to stored if on its pixels "
         "as they lie in the file.",
     )
-    return _resize(fitting.get(drawn_on, first), shape, sizes)
+    chosen = fitting.get(drawn_on, first)
+    if exact:
+        return np.ascontiguousarray(chosen)
+    require(
+        _fine_enough(chosen.shape[:2], shape),
+        f"{sizes}, which is too coarse to outline anything in it. Check that they belong "
+        "together, and export the mask at the picture's size.",
+    )
+    _LOG.warning("%s: resized to fit.", sizes)
+    return nearest(chosen, shape)
 
 
 def fits(a: tuple[int, int], b: tuple[int, int]) -> bool:
@@ -58,20 +67,6 @@ def _matches(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     """Whether the shapes are two pixels apart at most, or scaled copies up to rounding."""
     close = max(abs(a[0] - b[0]), abs(a[1] - b[1])) <= 2
     return close or abs(a[0] * b[1] - a[1] * b[0]) <= min(max(*a, *b), a[0] * b[1] / 20)
-
-
-def _resize(
-    mask: Shaped[np.ndarray, "rows columns *layers"], shape: tuple[int, int], sizes: str
-) -> Shaped[np.ndarray, "h w *layers"]:
-    if mask.shape[:2] == tuple(shape):
-        return np.ascontiguousarray(mask)
-    require(
-        _fine_enough(mask.shape[:2], shape),
-        f"{sizes}, which is too coarse to outline anything in it. Check that they belong "
-        "together, and export the mask at the picture's size.",
-    )
-    _LOG.warning("%s: resized to fit.", sizes)
-    return nearest(mask, shape)
 
 
 def nearest(

@@ -77,10 +77,7 @@ def check_size(shape: tuple[int, ...], name: str) -> None:
 def opened(source: Path | bytes | Image.Image, name: str) -> Iterator[Image.Image]:
     """Pillow decodes lazily, so this also explains what fails inside the block."""
     try:
-        with contextlib.ExitStack() as stack:
-            image = (
-                source if isinstance(source, Image.Image) else stack.enter_context(_open(source))
-            )
+        with _open(source) as image:
             check_size((image.height, image.width), name)
             yield image
     except InputError:
@@ -96,7 +93,9 @@ def opened(source: Path | bytes | Image.Image, name: str) -> Iterator[Image.Imag
         ) from None
 
 
-def _open(source: Path | bytes) -> Image.Image:
+def _open(source: Path | bytes | Image.Image) -> contextlib.AbstractContextManager[Image.Image]:
+    if isinstance(source, Image.Image):
+        return contextlib.nullcontext(source)  # It is the caller's to close.
     Image.init()
     formats = [name for name in Image.ID if name != "EPS"]  # Pillow would run Ghostscript on it.
     return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, "r", formats)

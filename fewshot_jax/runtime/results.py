@@ -39,6 +39,7 @@ class Results(contextlib.AbstractContextManager["Results"]):
         self.groups: dict[str, Group] = {}
         self._record = out / _HIDDEN / f"{command}.jsonl"
         self._lock = filelock.FileLock(out / _HIDDEN / "lock")
+        self._busy = f"Another command is using {out}. Wait for it, or give another --out."
         self._written: set[tuple[str, str]] = set()
 
     def __enter__(self) -> Self:
@@ -70,7 +71,7 @@ class Results(contextlib.AbstractContextManager["Results"]):
         self._check(names, stale)
         if not self._lock.is_locked:
             self._acquire()
-            require(not self._record.exists(), self._busy())
+            require(not self._record.exists(), self._busy)
         for folder in ("", _HIDDEN, *self._subfolders):
             for partial in (self.out / folder).glob(f"{files.PARTIAL}*"):
                 partial.unlink()
@@ -116,12 +117,9 @@ class Results(contextlib.AbstractContextManager["Results"]):
     def _check(self, names: Iterable[str], stale: Sequence[str] = ()) -> None:
         if self.overwrite:
             return
+        edited = [n for n in dict.fromkeys(names) if self.exists(n) and not self.is_ours(n)]
         causes = {
-            "They were edited, or there is no record that this command wrote them": [
-                name
-                for name in dict.fromkeys(names)
-                if self.exists(name) and not self.is_ours(name)
-            ],
+            "They were edited, or there is no record that this command wrote them": edited,
             "They come from other settings, and this run would contradict them": stale,
         }
         found = "".join(f"\n{cause}:{_some(lost)}" for cause, lost in causes.items() if lost)
@@ -140,12 +138,9 @@ class Results(contextlib.AbstractContextManager["Results"]):
             self._record.parent.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise InputError(self._busy()) from None
+            raise InputError(self._busy) from None
         except OSError as error:
             raise InputError(f"Cannot write in {self.out} ({error}). Give another --out.") from None
-
-    def _busy(self) -> str:
-        return f"Another command is using {self.out}. Wait for it, or give another --out."
 
     def _read(self) -> None:
         """A line that was cut short or damaged is left out. Its files then count as a person's."""

@@ -45,11 +45,9 @@ def names(stem: str, probabilities: bool) -> list[str]:
     return [f"overlays/{stem}.jpg", *wanted, mask_name(stem)]
 
 
-def contents(
-    stem: str, prediction: Prediction, legend: Legend, probabilities: bool
-) -> dict[str, Content]:
+def contents(stem: str, prediction: Prediction, probabilities: bool) -> dict[str, Content]:
     overlay = drawing.encode(prediction._overlay(), "JPEG")
-    mask = drawing.encode(drawing.label_image(prediction.labels, legend), "PNG")
+    mask = drawing.encode(drawing.label_image(prediction.labels, prediction._legend), "PNG")
     made: list[Content] = [overlay, *[_npy(prediction)] * probabilities, mask]
     return dict(zip(names(stem, probabilities), made, strict=True))
 

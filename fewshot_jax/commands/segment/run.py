@@ -86,9 +86,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
 
     def add(self, query: Query, picture: str | None, prediction: Prediction) -> None:
         """`picture` is the query's `content_digest`, from before it was read."""
-        contents = outputs.contents(
-            query.stem, prediction, self._legend, self._wanted.probabilities
-        )
+        contents = outputs.contents(query.stem, prediction, self._wanted.probabilities)
         entry = outputs.entry(query.path, query.stem, prediction, self._wanted.coco)
         note = {"task": self._task, "picture": picture, "version": self._version, "entry": entry}
         with stopping.deferred():

@@ -22,16 +22,13 @@ def scan(tree: Tree, kind: str) -> Found:
         if not (beside or tree.mentions(name, "shapes")):
             continue
         path = tree.paths[name]
-        side = part_of(name.parent)
         # People rename a picture and its JSON together, which leaves imagePath behind.
         picture = None if len(beside) == 1 else _picture(tree, name)
         if beside and picture not in beside:
             picture = beside[0]
         draw = functools.partial(_draw, path, tree.paths[picture] if picture else None)
-        if picture:
-            items.append(Item(picture, name, draw, side))
-        else:
-            items.append(Item(name, name, draw, side, functools.partial(_embedded, path)))
+        embedded = None if picture else functools.partial(_embedded, path)
+        items.append(Item(picture or name, name, draw, part_of(name.parent), embedded))
     return Found(items, [])
 
 

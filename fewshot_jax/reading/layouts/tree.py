@@ -56,10 +56,9 @@ class Tree:
         self._order = {entry.name: i for i, entry in enumerate(entries)}
         self._caseless = {str(name).lower(): name for name in self.paths}
         self.pictures = self.ending(*SUFFIXES)
-        by_stem = collections.defaultdict(list)
+        self._by_stem: dict[Name, list[Name]] = {}
         for name in sorted(self.pictures, key=lambda name: SUFFIXES.index(name.suffix.lower())):
-            by_stem[stem(name)].append(name)
-        self._by_stem = dict(by_stem)
+            self._by_stem.setdefault(stem(name), []).append(name)
 
     def distinct(self, things: Iterable[_T], names: Callable[[_T], Iterable[Name]]) -> list[_T]:
         """Of things that are the same files under other names, keeps the most direct."""
