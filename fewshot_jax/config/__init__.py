@@ -58,6 +58,12 @@ def read(config: ConfigDict | dict[str, Any]) -> Settings:
     return Settings.of(values, {name: key for name, key in own.items() if isinstance(key, Key)})
 
 
+def updated(config: ConfigDict, values: dict[str, Any]) -> ConfigDict:
+    """Sets dotted keys, new ones too. A value of another type than its default is a TypeError."""
+    config.unlock().update(tuples(unflatten_dict(values, sep=".")))
+    return config
+
+
 def as_config(settings: Settings) -> ConfigDict:
     """Returns what a method's entry point is called with."""
     return ConfigDict(settings.to_dict())

@@ -42,13 +42,14 @@ def saved_config(saved: dict[str, Any], name: object = "The saved config") -> Se
     module, own = config.method_module(saved["method"]), []
     if default_config := getattr(module, "default_config", None):
         own = [default_config()[section].to_dict() for section in ("model", "optimizer")]
-    defaults = config.read(base_config(saved["method"], *own))
+    base = base_config(saved["method"], *own)
+    defaults = config.read(base)
     added = getattr(module, "ADDED_KEYS", None)
     known = (added or {}) | flatten(saved)
     needed = [key for key in defaults.select(Role.MODEL) if added is not None or key in SHARED]
-    missing = [key for key in needed if key not in known]
+    missing = [k for k in needed if k not in known or (k in SHARED and known[k] is None)]
     require(not missing, f"{name} lacks these keys. Restore it from a copy:{listing(missing)}")
-    return config.read(defaults.select() | known | defaults.select(Role.SPEED))
+    return config.read(config.updated(base, known | defaults.select(Role.SPEED)))
 
 
 def shapes(method: Method, settings: Settings) -> Variables:

@@ -109,9 +109,8 @@ class Checkpoints:
         try:
             self._orbax.save(step, state._asdict(), force=True, custom_metadata=notes)
         except Exception as error:  # Orbax passes on the errors of its several writers.
-            cause = "the disk is full" if "No space left" in str(error) else error
             raise InputError(
-                f"Step {step} could not be saved in {self._folder}: {cause}. The checkpoints "
+                f"Step {step} could not be saved in {self._folder}: {error}. The checkpoints "
                 "before it stand. Mend the cause, and run the same command again."
             ) from None
 

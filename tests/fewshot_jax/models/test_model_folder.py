@@ -171,3 +171,16 @@ def test_a_key_that_decides_the_model_is_never_guessed(tmp_path, key):
     (tmp_path / "config.json").write_text(text.replace(f'"{key}"', '"renamed"'))
     with pytest.raises(InputError, match=rf"(?s)config.json lacks these keys.*{key}"):
         model_folder.read_card(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("image_size", 64.0), ("image_size", None), ("heads", 1.0), ("residual", "false")],
+)
+def test_a_value_of_the_wrong_type_is_refused(tmp_path, key, value):
+    saved = json.loads((model_folder.bundled() / "config.json").read_text())
+    section = saved["config"] if key in saved["config"] else saved["config"]["model"]
+    section[key] = value
+    (tmp_path / "config.json").write_text(json.dumps(saved))
+    with pytest.raises(InputError, match=key):
+        model_folder.read_card(tmp_path)
