@@ -62,7 +62,7 @@ def measure(name: str, root: Path) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as config.data.prepared:
         start, cpu_start = time.perf_counter(), time.process_time()
         settings = resolve(config)
-        split = benchmarks.open_split(settings, "test")
+        split = benchmarks.open_splits(settings, "test")[0]
         results = {
             "seconds": time.perf_counter() - start,
             "CPU seconds": time.process_time() - cpu_start,

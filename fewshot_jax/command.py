@@ -13,7 +13,6 @@ from fewshot_jax.config import flags, flatten, read
 from fewshot_jax.config.keys import Role
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import report
-from fewshot_jax.experiment import tasks
 from fewshot_jax.models import model_folder
 from fewshot_jax.runtime import devices, hosts
 from fewshot_jax.runtime.files import Location
@@ -49,7 +48,7 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
             run = experiment.evaluate if options.mode == "eval" else experiment.train_and_evaluate
             results = run(config, workdir, folder)
         if hosts.is_first():
-            report.show(workdir, results, tasks.of(read(config)).display(results))
+            report.show(workdir, results, experiment.task_of(read(config)).display(results))
 
 
 def _parser(method: str) -> Parser:

@@ -11,13 +11,8 @@ from fewshot_jax.data.splits import Split, SplitName
 BENCHMARKS = {"pascal": pascal, "coco": coco, "fss": fss, "scenes": scenes}
 
 
-def open_split(settings: Settings, name: SplitName) -> Split:
-    """Returns a split's lists and records, and prepares the records if they are new."""
-    return open_splits(settings, name)[0]
-
-
 def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
-    """Opens several splits, and names the damaged files of them all in one summary."""
+    """Prepares any records that are new, and names the damaged files of all splits at once."""
     keys.check("data.name", settings.data.name, [*BENCHMARKS, "custom"])
     if settings.data.name == "custom":  # Its splits share their records and their summary.
         return custom.open_splits(settings, *names)

@@ -12,6 +12,7 @@ from fewshot_jax.data import sharing
 from fewshot_jax.data.records import Records, Source
 from fewshot_jax.errors import require
 from fewshot_jax.runtime import files
+from fewshot_jax.runtime.groups import grouped
 
 SplitName = Literal["train", "val", "test"]
 
@@ -66,10 +67,7 @@ class Split(NamedTuple):
 
 
 def pools(lines: Iterable[Line]) -> dict[int, list[str]]:
-    grouped: dict[int, list[str]] = {}
-    for id_, class_id in lines:
-        grouped.setdefault(class_id, []).append(id_)
-    return dict(sorted(grouped.items()))
+    return dict(sorted(grouped((class_id, id_) for id_, class_id in lines).items()))
 
 
 def lists_from_masks(

@@ -18,16 +18,21 @@ from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import listing, require
 from fewshot_jax.evaluation import evaluator, report
 from fewshot_jax.evaluation.task import Task
-from fewshot_jax.experiment import tasks
 from fewshot_jax.experiment import workdir as workdirs
+from fewshot_jax.matching.task import Matching
 from fewshot_jax.models import methods, model_folder
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.protocols import Examples, Row, Tree, Variables
 from fewshot_jax.runtime import devices, files, hosts, stopping, tensors, terminal
 from fewshot_jax.runtime.files import Location
+from fewshot_jax.segmentation.task import Segmentation
 from fewshot_jax.training import loop
 from fewshot_jax.training.layout import training_layout
+
+
+def task_of(settings: Settings) -> type[Task]:
+    return Matching if methods.task(settings) == "matching" else Segmentation
 
 
 @terminal.root_logger_kept()
@@ -46,7 +51,7 @@ def train_and_evaluate(
     methods.shapes(method, settings)
     base = _matching_card(settings, folder) if folder else None
 
-    train, val, test = tasks.of(settings).open(settings, "train", "val", "test")
+    train, val, test = task_of(settings).open(settings, "train", "val", "test")
     train = workdirs.training_data(workdir, train)
     plan = settings.train
     steps = plan.steps or math.ceil(plan.epochs * train.epoch / plan.batch_size)
@@ -94,7 +99,7 @@ def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[st
     )
     method = methods.build(settings)
     variables = model_folder.read_variables(folder, method, settings)
-    (test,) = tasks.of(settings).open(settings, "test")
+    (test,) = task_of(settings).open(settings, "test")
     examples = test.for_testing(card.training_pictures)
     _require_same_inputs(settings, variables, test)
     predictor = Predictor.spread(method, settings, devices.make_mesh())

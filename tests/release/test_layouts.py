@@ -43,7 +43,7 @@ def test_a_key_that_a_saved_config_lacks_takes_its_default():
     saved = flags.load_config("pascal").to_dict()
     del (
         saved["data"]["drop_test_classes"],
-        saved["model"]["priors"],
+        saved["model"]["residual"],
         saved["optimizer"]["decay_steps"],
     )
     assert methods.saved_config(saved).to_dict() == flags.load_config("pascal").to_dict()

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from fewshot_jax import backbones
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.experiment import tasks
+from fewshot_jax.experiment import task_of
 from fewshot_jax.models import methods
 from fewshot_jax.models.predictor import Predictor, input_shapes
 from fewshot_jax.protocols import Batch, Method, Tree
@@ -52,7 +52,7 @@ def _steps(settings: Settings, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]
     inputs = input_shapes(
         settings.image_size, train.batch_size, train.shots + train.queries + padding
     )
-    batch = Batch(*inputs, shots=train.shots, **tasks.of(settings).labels(settings, inputs[1]))
+    batch = Batch(*inputs, shots=train.shots, **task_of(settings).labels(settings, inputs[1]))
     if train.cache_features:
         features = jax.eval_shape(method.encode, state.variables, batch.pictures)
         batch = dataclasses.replace(batch, features=jax.tree.map(_cached, features))

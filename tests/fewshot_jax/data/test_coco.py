@@ -24,7 +24,7 @@ PICTURES = {
 
 
 def opened(root, split="test", **values):
-    return benchmarks.open_split(folders.config("coco", root, **values), split)
+    return benchmarks.open_splits(folders.config("coco", root, **values), split)[0]
 
 
 def edit(path, change):

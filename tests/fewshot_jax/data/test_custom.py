@@ -45,9 +45,9 @@ def test_three_classes_are_split_by_picture(tmp_path):
 
 def test_every_class_can_be_scored_but_not_held_out_of_training(tmp_path):
     config = folders.config("custom", classes(tmp_path, a=2, b=2), data__test_classes="a,b")
-    assert names(benchmarks.open_split(config, "test")) == ["a", "b"]
+    assert names(benchmarks.open_splits(config, "test")[0]) == ["a", "b"]
     with pytest.raises(InputError, match="Every class is held out"):
-        benchmarks.open_split(config, "train")
+        benchmarks.open_splits(config, "train")[0]
 
 
 def test_a_tools_division_is_followed_if_it_has_both_sides(tmp_path):

@@ -9,7 +9,7 @@ from tests.fewshot_jax.data import folders
 def split(tmp_path_factory):
     pictures = {"a": (0,), "b": (0, 1), "c": (0, 1)}
     root = folders.voc(tmp_path_factory.mktemp("voc"), pictures, train="", val="a\nb\nc")
-    return benchmarks.open_split(folders.config("pascal", root), "test")
+    return benchmarks.open_splits(folders.config("pascal", root), "test")[0]
 
 
 @pytest.fixture
@@ -61,6 +61,6 @@ def test_files_that_cannot_be_scored(read, split, tmp_path):
 def test_the_real_file(samples):
     root = samples / "VOC2007"
     opened = (
-        benchmarks.open_split(folders.config("pascal", root, fold=f), "test") for f in range(4)
+        benchmarks.open_splits(folders.config("pascal", root, fold=f), "test")[0] for f in range(4)
     )
     assert sum(len(episode_files.read(root / "episodes.txt", s, 1)) for s in opened) == 296

@@ -13,7 +13,7 @@ LISTS = {"fss/test.txt": b"owl\nabe's_flyingfish\n", "fss/trn.txt": b"owl\n"}
 
 
 def opened(root, split="test", **values):
-    return benchmarks.open_split(folders.config("fss", root, **values), split)
+    return benchmarks.open_splits(folders.config("fss", root, **values), split)[0]
 
 
 @pytest.fixture

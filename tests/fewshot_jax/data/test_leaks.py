@@ -146,7 +146,7 @@ def test_a_benchmarks_own_lists_know_their_duplicates(tmp_path):
     root = folders.voc(tmp_path, dict.fromkeys("abc", (0,)), train="", val="a\nb\nc")
     shutil.copy(root / "JPEGImages/a.jpg", root / "JPEGImages/b.jpg")
     config = folders.config("pascal", root)
-    drawn = examples.for_testing(config, benchmarks.open_split(config, "test"))
+    drawn = examples.for_testing(config, benchmarks.open_splits(config, "test")[0])
     assert all("c" in e.supports + e.queries for e in map(drawn.sampler, range(50)))
 
 

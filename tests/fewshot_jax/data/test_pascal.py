@@ -16,7 +16,7 @@ LISTS = {f"pascal/trn/fold{f}.txt": b"" for f in (2, 3)} | {
 
 
 def own(root, split="train", **values):
-    return benchmarks.open_split(folders.config("pascal", root, **values), split)
+    return benchmarks.open_splits(folders.config("pascal", root, **values), split)[0]
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_the_default_root_and_wrong_ones(root, monkeypatch):
     with pytest.raises(InputError, match="no JPEGImages"):
         own(root.parent)
     with pytest.raises(InputError, match="Choose from pascal, coco, fss"):
-        benchmarks.open_split(folders.config("voc", root), "test")
+        benchmarks.open_splits(folders.config("voc", root), "test")[0]
 
 
 def test_published_lists_keep_their_order_and_prefer_the_merged_masks(voc2012):

@@ -39,7 +39,7 @@ def labelme(root, marked):
 def training_batch(config):
     """Returns the batch, and where its pictures show each of `BOXES`."""
     config = config.replace({"image_size": SIDE, "train.steps": 1, "train.batch_size": 40})
-    made = examples.for_training(config, benchmarks.open_split(config, "train"))
+    made = examples.for_training(config, benchmarks.open_splits(config, "train")[0])
     if config.train.cache_features:
         method = types.SimpleNamespace(encode=lambda _, pictures: pictures[:, :, 0, 0])
         made = WithFeatures(made, method, Variables({}, {}))

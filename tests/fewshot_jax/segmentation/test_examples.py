@@ -15,7 +15,7 @@ def split(tmp_path_factory):
     """Class 0 is in another row of each picture, so a mask tells which picture it came from."""
     pictures = {str(i): (*[9] * i, 0) for i in range(6)}
     root = folders.voc(tmp_path_factory.mktemp("voc"), pictures, train="", val="\n".join(pictures))
-    return benchmarks.open_split(folders.config("pascal", root), "test")
+    return benchmarks.open_splits(folders.config("pascal", root), "test")[0]
 
 
 def config(**values):
