@@ -26,8 +26,8 @@ class Variables(NamedTuple):
 class Keypoints(NamedTuple):
     """Of pictures that are to be matched. The same index is the same part in each of them."""
 
-    xy: Float[np.ndarray, "*batch n points 2"]  # In the pixels of the model's input.
-    valid: Bool[np.ndarray, "*batch n points"]  # False for padding.
+    xy: Float[Array | np.ndarray, "*batch n points 2"]  # In the pixels of the model's input.
+    valid: Bool[Array | np.ndarray, "*batch n points"]  # False for padding.
 
 
 @struct.dataclass

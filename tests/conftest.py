@@ -12,6 +12,10 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 _UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
 os.environ[_UNOPTIMISED] = "1"
 
+from tests import shapes  # noqa: E402  (It imports JAX.)
+
+shapes.install()
+
 
 def pytest_configure(config):
     """XLA's older code generator is three times as quick. It is chosen once for a process."""
