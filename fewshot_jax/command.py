@@ -14,13 +14,15 @@ from fewshot_jax.config.keys import Role
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import report
 from fewshot_jax.models import model_folder
-from fewshot_jax.runtime import devices, hosts
+from fewshot_jax.runtime import devices, hosts, terminal
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, log_level, plain_errors
 
 
 def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str] = ()) -> None:
     """Trains or scores `method`, or one of `also`, as the command line's flags say."""
+    if arguments is None:  # The process is this command's own.
+        terminal.ignore_late_arrays()
     with plain_errors(), contextlib.ExitStack() as stack:
         options, rest = _parser(method).parse_known_args(arguments)
         if options.distributed:

@@ -66,6 +66,12 @@ def plain_errors() -> Iterator[None]:
         sys.exit(f"Error: Cloud Storage failed ({error}). Check the path and your credentials.")
 
 
+def ignore_late_arrays() -> None:
+    """After Orbax fails, each array still under way prints a traceback, until the process ends."""
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda x: None if "loop is closed" in str(x.exc_value) else report(x)
+
+
 @contextlib.contextmanager
 def log_level(name: str, level: int) -> Iterator[None]:
     log = logging.getLogger(name)
@@ -114,11 +120,8 @@ def _no_echoes() -> Iterator[None]:
         return "orbax" not in record.pathname
 
     get_absl_logger().addFilter(not_orbax)
-    report = sys.unraisablehook  # The arrays that were still under way come back too late.
-    sys.unraisablehook = lambda x: None if "loop is closed" in str(x.exc_value) else report(x)
     try:
         with log_level("gcsfs", logging.CRITICAL), log_level("asyncio", logging.CRITICAL):
             yield
     finally:
-        sys.unraisablehook = report
         get_absl_logger().removeFilter(not_orbax)
