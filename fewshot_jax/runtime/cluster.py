@@ -47,6 +47,8 @@ def joined() -> Iterator[None]:
             f"--distributed found no cluster ({error}) Outside Cloud TPU and Slurm, set "
             f"{_ADDRESS}, {_COUNT} and {_NUMBER}."
         ) from None
+    if jax.default_backend() == "cpu":  # On jax 0.12.1, a cached program's collectives never end.
+        jax.config.update("jax_enable_compilation_cache", False)
     # Every host sees this alike. Nothing can be gathered from hosts of unequal size.
     sizes = sorted(collections.Counter(device.process_index for device in jax.devices()).values())
     require(
