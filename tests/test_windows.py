@@ -23,7 +23,8 @@ for name in "fork getuid sched_getaffinity statvfs sysconf uname".split():
     vars(os).pop(name, None)
 for name in "SIGALRM SIGHUP SIGKILL SIGPIPE SIGUSR1 pthread_sigmask".split():
     vars(signal).pop(name, None)
-from fewshot_jax import Segmenter, cli
+from fewshot_jax import Segmenter
+from fewshot_jax.commands import cli
 
 support, query = ["data/apart/red/0.png", "data/apart/red/0_mask.png"], "data/apart/red/1.png"
 cli.main(["segment", "--model=models/vat", "--support", *support, "--out=out", "--coco", query])
