@@ -18,9 +18,9 @@ from tests.processes import Run, checkpoints, lines, report, steps_logged
 @pytest.fixture
 def copies(tmp_path):
     """Each host's own copy of a data set, with other paths and times."""
-    pictures = {str(i): (i % 2, 5 + i % 2) for i in range(8)}
-    listed = "\n".join(pictures)
-    first = folders.voc(tmp_path / "first", pictures, train=listed, val=listed)
+    pictures = {str(i): (i % 2, 5 + i % 2) for i in range(16)}
+    train, val = "\n".join([*pictures][:8]), "\n".join([*pictures][8:])
+    first = folders.voc(tmp_path / "first", pictures, train=train, val=val)
     second = shutil.copytree(first, tmp_path / "second", copy_function=shutil.copy)
     return {
         host: ["--config.data.name=pascal", f"--config.data.root={root}"]

@@ -68,6 +68,7 @@ def plain_errors() -> Iterator[None]:
 
 def ignore_late_arrays() -> None:
     """After Orbax fails, each array still under way prints a traceback, until the process ends."""
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     report = sys.unraisablehook
     sys.unraisablehook = lambda x: None if "loop is closed" in str(x.exc_value) else report(x)
 
@@ -114,14 +115,14 @@ def _own_messages() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _no_echoes() -> Iterator[None]:
-    """gcsfs logs each error that it raises, and Orbax a traceback for each array that fails."""
+    """gcsfs logs each error that it raises, and so does Orbax."""
 
     def not_orbax(record: logging.LogRecord) -> bool:
         return "orbax" not in record.pathname
 
     get_absl_logger().addFilter(not_orbax)
     try:
-        with log_level("gcsfs", logging.CRITICAL), log_level("asyncio", logging.CRITICAL):
+        with log_level("gcsfs", logging.CRITICAL):
             yield
     finally:
         get_absl_logger().removeFilter(not_orbax)
