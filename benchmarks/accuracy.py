@@ -22,10 +22,10 @@ from PIL import Image
 from tqdm import tqdm
 
 from fewshot_jax import Segmenter
+from fewshot_jax.layers.correlation import unit
 from fewshot_jax.models import methods, model_folder
 from fewshot_jax.models.predictor import Predictor, locate
 from fewshot_jax.protocols import Method, Tree, Variables
-from vat_jax.correlation import unit
 from vat_jax.lite import edges
 from vat_jax.lite.priors import coverage
 

@@ -3,9 +3,9 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
+from fewshot_jax.layers.correlation import Pooled
+from fewshot_jax.layers.correlation import Volume as Volume
 from fewshot_jax.layers.transformer import normal
-from vat_jax.correlation import Pooled
-from vat_jax.correlation import Volume as Volume
 from vat_jax.kernels import PLAIN, Kernels
 
 

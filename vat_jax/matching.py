@@ -18,13 +18,13 @@ from ml_collections import ConfigDict
 from fewshot_jax import backbones
 from fewshot_jax.backbones import Features
 from fewshot_jax.config.keys import check
+from fewshot_jax.layers.correlation import Pooled, Volume
 from fewshot_jax.matching.config import matching_config
 from fewshot_jax.matching.flow import cells, end_point_error, sparse_flow
 from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Pictures, Tree, Valid, Variables
 from vat_jax import memory, method
 from vat_jax.aggregator import Positions
 from vat_jax.config import NETWORK, rate
-from vat_jax.correlation import Pooled, Volume
 from vat_jax.model import VAT
 
 TASK = "matching"

@@ -12,9 +12,17 @@ from jaxtyping import Array, Bool, Float
 from fewshot_jax.backbones import Features
 from fewshot_jax.errors import require
 from fewshot_jax.layers import resize
+from fewshot_jax.layers.correlation import (
+    Blocks,
+    Correlation,
+    Pooled,
+    Volume,
+    keep_formed,
+    masked,
+    on_grid,
+)
 from fewshot_jax.protocols import Keys
 from vat_jax.aggregator import Aggregator
-from vat_jax.correlation import Blocks, Correlation, Pooled, Volume, keep_formed, masked, on_grid
 from vat_jax.decoder import Decoder, Map
 from vat_jax.kernels import PLAIN, Kernels
 from vat_jax.swin import Swin

@@ -4,9 +4,9 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
+from fewshot_jax.layers.correlation import Pooled, Volume
 from fewshot_jax.layers.transformer import check_heads
 from vat_jax.aggregator import Aggregator
-from vat_jax.correlation import Pooled, Volume
 
 
 class Swin(Aggregator):

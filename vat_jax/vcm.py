@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 
 from fewshot_jax.errors import require
 from fewshot_jax.layers import EPSILON, conv, fan_in_uniform
-from vat_jax.correlation import Correlation, Embedded, Pooled, Volume, formed, max_pool
+from fewshot_jax.layers.correlation import Correlation, Embedded, Pooled, Volume, formed, max_pool
 from vat_jax.kernels import PLAIN, Kernels
 from vat_jax.kernels.vcm import by_patches
 

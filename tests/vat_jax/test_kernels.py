@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
+from fewshot_jax.layers.correlation import Correlation, formed, max_pool
 from fewshot_jax.models import methods
 from fewshot_jax.runtime import devices
 from tests import tiny
 from vat_jax import swin, vcm
-from vat_jax.correlation import Correlation, formed, max_pool
 from vat_jax.kernels import KERNELS, PLAIN, Kernels, chunks, conv4d, streaming
 from vat_jax.kernels import vcm as patches
 from vat_jax.kernels.streaming import pool_each

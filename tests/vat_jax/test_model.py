@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from fewshot_jax.config import flags, resolve
-from fewshot_jax.layers import cross_entropy
+from fewshot_jax.layers import correlation, cross_entropy
 from fewshot_jax.models import methods
 from fewshot_jax.runtime import tensors
 from tests import filled, tiny
-from vat_jax import correlation, decoder, vcm
+from vat_jax import decoder, vcm
 from vat_jax.matching import MatchingVAT
 
 

@@ -5,9 +5,9 @@ import flax.linen as nn
 
 from fewshot_jax.errors import require
 from fewshot_jax.layers import conv
+from fewshot_jax.layers.correlation import Correlation, Embedded, Volume, formed
 from fewshot_jax.layers.transformer import norm
 from vat_jax.aggregator import Aggregator
-from vat_jax.correlation import Correlation, Embedded, Volume, formed
 from vat_jax.decoder import Decoder, Map
 from vat_jax.kernels import Kernels
 from vat_jax.vcm import VCM, Stage, strides

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Literal
 
+from fewshot_jax.layers.correlation import Blocks, Correlation, Volume, correlate
 from fewshot_jax.layers.windows import SwinBlock
-from vat_jax.correlation import Blocks, Correlation, Volume, correlate
 from vat_jax.kernels.attention import ChunkedBlock
 
 

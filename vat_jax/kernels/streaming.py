@@ -10,8 +10,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from fewshot_jax.layers.correlation import (
+    Correlation,
+    Pooled,
+    Volume,
+    formed,
+    max_pool,
+    products,
+    unit,
+)
 from fewshot_jax.protocols import Tree
-from vat_jax.correlation import Correlation, Pooled, Volume, formed, max_pool, products, unit
 from vat_jax.kernels.chunks import chunk_size
 
 _TILE = (8, 16)  # Smaller ones follow the mask more closely, but make slower products.

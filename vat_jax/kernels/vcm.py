@@ -15,8 +15,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fewshot_jax.layers import EPSILON
+from fewshot_jax.layers.correlation import Correlation, Embedded, Volume, formed, max_pool
 from fewshot_jax.protocols import Tree
-from vat_jax.correlation import Correlation, Embedded, Volume, formed, max_pool
 from vat_jax.kernels.chunks import Chunk, joined, sweep
 from vat_jax.kernels.conv4d import Conv4d, Convolved, Flat, Plane, Weights
 from vat_jax.kernels.streaming import pool_each, stream

@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float
 
 from fewshot_jax.backbones import Features
 from fewshot_jax.layers import EPSILON, resize
+from fewshot_jax.layers.correlation import Blocks, unit
 from fewshot_jax.protocols import Valid
-from vat_jax.correlation import Blocks, unit
 
 # For each block: the foreground's prototype, the background's, and a ridge regression.
 Classifiers = Sequence[Float[Array, "batch 3 dim"]]

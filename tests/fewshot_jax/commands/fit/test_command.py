@@ -35,7 +35,8 @@ LEAKY_VAT = """
 import jax.numpy as jnp
 
 from fewshot_configs.demo import get_config
-from vat_jax import correlation, kernels
+from fewshot_jax.layers import correlation
+from vat_jax import kernels
 
 kernels.correlate = lambda *features: jnp.roll(correlation.correlate(*features), 1, axis=0)
 """

@@ -1,4 +1,4 @@
-"""The correlation volume: every query position against every support position (equation 1)."""
+"""The correlation volume: every query position against every support position."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -66,6 +66,6 @@ def keep_formed(kept: tuple[Array, ...], x: Volume | Correlation) -> tuple[Array
 
 def max_pool(x: Volume, query: int, support: int) -> Pooled:
     x = einops.reduce(x, "b (hq i) (wq j) ... -> b hq wq ...", "max", i=query, j=query)
-    planes = einops.rearrange(x, "b hq wq ... -> (b hq wq) ...")  # For a TPU: see vcm.py.
+    planes = einops.rearrange(x, "b hq wq ... -> (b hq wq) ...")  # Fills a TPU's lanes.
     planes = einops.reduce(planes, "n (hs k) (ws l) d -> n hs ws d", "max", k=support, l=support)
     return planes.reshape(*x.shape[:3], *planes.shape[1:])
