@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from fewshot_jax.data import loader
 from fewshot_jax.data.records import decode_picture, encode_png
+from fewshot_jax.evaluation.pictures import strip
 from fewshot_jax.evaluation.task import Task
 from fewshot_jax.models.predictor import Predictor, finite
 from fewshot_jax.protocols import Example, Examples, Row, Tree
@@ -46,7 +47,7 @@ def evaluate(predictor: Predictor, task: Task, examples: Examples) -> Evaluation
             for i, episode_rows in enumerate(pool.map(task.rows, scores, group)):
                 rows += [{"episode": first + i, **row} for row in episode_rows]
                 if first + i in shown:
-                    strips.append((first + i, encode_png(task.picture(scores[i], group[i]))))
+                    strips.append((first + i, encode_png(strip(task.panels(scores[i], group[i])))))
             bar.update(min(size, len(examples) - number * size))
     rows = sorted(itertools.chain(*hosts.gather(rows)), key=lambda row: row["episode"])
     strips = sorted(itertools.chain(*hosts.gather(strips)))

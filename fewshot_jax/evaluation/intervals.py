@@ -82,6 +82,16 @@ def difference(a: Estimate, b: Estimate) -> Estimate:
 
 def interval(estimate: Estimate) -> Interval | None:
     """Returns the 95% interval, or None where there are too few pictures."""
+    half = reach(estimate)
+    return None if half is None else around(estimate, half)
+
+
+def around(estimate: Estimate, half: float) -> Interval:
+    return max(estimate.score - half, estimate.least), min(estimate.score + half, 100)
+
+
+def reach(estimate: Estimate) -> float | None:
+    """Returns half of the interval's width, before it is cut off."""
     query = _numbered(shown[0] for shown in estimate.pictures)
     shares, queries = np.bincount(query, estimate.shares), np.bincount(query, estimate.errors) ** 2
     if len(queries) < MIN_QUERIES:
@@ -94,8 +104,11 @@ def interval(estimate: Estimate) -> Interval | None:
     )
     # Where a few large objects decide the score, they are all that the variance rests on.
     freedom = queries.sum() ** 2 / np.square(queries).sum() if queries.any() else 1
-    reach = float(scipy.special.stdtrit(freedom, 0.975) * np.sqrt(variance))
-    return max(estimate.score - reach, estimate.least), min(estimate.score + reach, 100)
+    return student(variance, freedom)
+
+
+def student(variance: float, freedom: float) -> float:
+    return float(scipy.special.stdtrit(freedom, 0.975) * np.sqrt(variance))
 
 
 def _variance(estimate: Estimate) -> float:

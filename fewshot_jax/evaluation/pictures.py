@@ -1,6 +1,7 @@
 """Draws masks over pictures, and lays pictures side by side."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,6 +14,13 @@ BLUE, GREEN, RED = (40, 120, 255), (30, 220, 90), (255, 50, 70)
 _PANEL, _CAPTION, _GAP = 224, 20, 4
 
 
+class Panels(NamedTuple):
+    """An episode's pictures, by their captions."""
+
+    given: Mapping[str, Picture]  # The same for every model.
+    answered: Mapping[str, Picture]
+
+
 def overlay(picture: Picture, mask: Bool[np.ndarray, "h w"], colour: tuple[int, ...]) -> Picture:
     """Tints the mask and outlines it in white, so that it shows on any colour."""
     tinted = np.where(mask[..., None], (picture + np.array(colour)) // 2, picture).astype(np.uint8)
@@ -20,8 +28,9 @@ def overlay(picture: Picture, mask: Bool[np.ndarray, "h w"], colour: tuple[int, 
     return tinted
 
 
-def strip(panels: Mapping[str, Picture]) -> Picture:
+def strip(episode: Panels) -> Picture:
     """Lays pictures in a row, each under its caption."""
+    panels = {**episode.given, **episode.answered}
     canvas = Image.new("RGB", (len(panels) * (_PANEL + _GAP), _CAPTION + _PANEL + _GAP), "white")
     for i, (caption, picture) in enumerate(panels.items()):
         left = i * (_PANEL + _GAP)

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.evaluation.intervals import Interval
-from fewshot_jax.evaluation.pictures import Picture
+from fewshot_jax.evaluation.pictures import Panels
 from fewshot_jax.evaluation.report import Display
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.protocols import Example, Examples, Row, Tree
@@ -43,8 +43,8 @@ class Task(Protocol):
     def rows(self, scores: Tree, example: Example) -> list[Row]:
         """Returns a row of counts for each query, from one episode's part of a prediction."""
 
-    def picture(self, scores: Tree, example: Example) -> Picture:
-        """Draws a strip of the contact sheet."""
+    def panels(self, scores: Tree, example: Example) -> Panels:
+        """Draws the episode's first query, and the answer to it."""
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         """Returns the metrics. The first one ranks checkpoints."""

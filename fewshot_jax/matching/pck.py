@@ -39,11 +39,15 @@ def summarise(
 
 
 def interval(rows: Sequence[Row]) -> intervals.Interval | None:
-    """Returns the 95% interval of `pck`. A pair's target is its query."""
+    """Returns the 95% interval of `pck`."""
+    return intervals.interval(estimate(rows))
+
+
+def estimate(rows: Sequence[Row]) -> intervals.Estimate:
+    """A pair's target is its query."""
     pictures = [(row["target"], row["source"]) for row in rows]
     classes, shares = np.array([row["class"] for row in rows]), _shares(rows, "correct", 0) / 100
-    ones = np.ones(len(rows))
-    return intervals.interval(intervals.of_ratios(pictures, classes, shares, ones, pooled=True))
+    return intervals.of_ratios(pictures, classes, shares, np.ones(len(rows)), pooled=True)
 
 
 def _at(alpha: int, rows: Sequence[Row], names: Mapping[int, str]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fewshot_jax.data.splits import SplitName, data_root
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import overlap, protocol
 from fewshot_jax.evaluation.intervals import Interval
-from fewshot_jax.evaluation.pictures import Picture, strip
+from fewshot_jax.evaluation.pictures import Panels
 from fewshot_jax.evaluation.report import Display
 from fewshot_jax.evaluation.task import Task
 from fewshot_jax.matching import drawing, examples, pck, pf_pascal, pf_willow, spair
@@ -90,16 +90,18 @@ class Matching:
         counts = {"correct": correct(flow), "identity": correct(np.zeros_like(flow))}
         return [{**row, "points": len(source), **counts}]
 
-    def picture(self, scores: Flows, example: Example) -> Picture:
+    def panels(self, scores: Flows, example: Example) -> Panels:
         (source, target), (truth, points) = example.pictures, example.truth.annotation.points
         flow = scores[0][0, 0]
-        panels = {
+        given = {
             f"target: {example.truth.pair.class_name}": drawing.dots(target, points),
             "source: truth": drawing.dots(source, truth),
+        }
+        answered = {
             "source: prediction": drawing.dots(source, transfer(flow, points, len(source))),
             "source, warped": drawing.warp(source, flow, target.shape),
         }
-        return strip(panels)
+        return Panels(given, answered)
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return pck.summarise(rows, dict(enumerate(self.classes)), self.settings.eval.alphas)

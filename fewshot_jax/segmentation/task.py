@@ -11,7 +11,7 @@ from fewshot_jax.data import benchmarks
 from fewshot_jax.data.splits import Split, SplitName
 from fewshot_jax.evaluation import intervals
 from fewshot_jax.evaluation.intervals import Interval
-from fewshot_jax.evaluation.pictures import BLUE, GREEN, RED, Picture, overlay, strip
+from fewshot_jax.evaluation.pictures import BLUE, GREEN, RED, Panels, overlay
 from fewshot_jax.evaluation.report import Display
 from fewshot_jax.evaluation.task import Task
 from fewshot_jax.models import margins
@@ -91,18 +91,18 @@ class Segmentation:
             rows.append(row | counts | ({"originals": copied} if copied else {}))
         return rows
 
-    def picture(self, scores: Logits, example: Example) -> Picture:
+    def panels(self, scores: Logits, example: Example) -> Panels:
         """Shows the first support and the first query."""
         episode = example.truth.episode
         query, truth = (x[len(episode.supports)] for x in (example.pictures, example.masks))
         name = self.split.lists.names[episode.class_id]
-        panels = {
+        given = {
             f"support: {name}": overlay(example.pictures[0], example.masks[0], BLUE),
             "query": query,
             "truth": overlay(query, truth, GREEN),
-            "prediction": overlay(query, self.mask(scores, example, 0, truth.shape), RED),
         }
-        return strip(panels)
+        answer = overlay(query, self.mask(scores, example, 0, truth.shape), RED)
+        return Panels(given, {"prediction": answer})
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return metrics.summarise(rows, self.split.lists.names)
