@@ -23,8 +23,8 @@ from tqdm import tqdm
 
 from fewshot_jax import Segmenter
 from fewshot_jax.layers.correlation import unit
-from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.predictor import Predictor, locate
+from fewshot_jax.models import locating, methods, model_folder
+from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.protocols import Method, Tree, Variables
 from vat_jax.lite import edges
 from vat_jax.lite.priors import coverage
@@ -133,7 +133,7 @@ def main() -> None:
 
     lines = map(str.split, options.episodes.read_text().splitlines())
     episodes = [Episode(query, int(c) + 1, supports) for query, c, *supports in filter(None, lines)]
-    for name, segmenter in segmenters(locate(options.model)).items():
+    for name, segmenter in segmenters(locating.find(options.model)).items():
         for shots in options.shots:
             print(f"{name}, {shots}-shot: {score(segmenter, options.root, episodes, shots)}")
 

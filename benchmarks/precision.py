@@ -13,8 +13,8 @@ from PIL import Image
 from tqdm import tqdm
 
 from fewshot_jax import Segmenter
-from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.predictor import Predictor, locate
+from fewshot_jax.models import locating, methods, model_folder
+from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.runtime.files import Location
 
 
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="takes every nth episode")
     options = parser.parse_args()
 
-    both = [segmenter(locate(options.model), dtype) for dtype in ("float32", "bfloat16")]
+    both = [segmenter(locating.find(options.model), dtype) for dtype in ("float32", "bfloat16")]
     lines = [*filter(None, map(str.split, options.episodes.read_text().splitlines()))]
     pictures, agreement, pixels = options.root / "JPEGImages", [], []
     for query, label, support, *_ in tqdm(lines[:: options.every], leave=False, mininterval=5):

@@ -15,7 +15,7 @@ from PIL import Image
 from fewshot_jax.commands import cli
 from fewshot_jax.config import differences, flags, resolve
 from fewshot_jax.config.keys import Role
-from fewshot_jax.models import model_folder
+from fewshot_jax.models import locating, model_folder
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,7 +38,7 @@ def check_results(folder):
 
 
 def test_it_is_small_and_is_what_the_lite_config_trains():
-    folder = model_folder.find(Path("bundled"))
+    folder = locating.find(Path("bundled"))
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5_000_000
     card, lite = model_folder.read_card(folder), resolve(flags.load_config("lite"))
     keys = lite.select(Role.WEIGHTS).keys() - {"data.test_classes"}

@@ -6,17 +6,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fewshot_jax import backbones
 from fewshot_jax.config import base_config
-from fewshot_jax.config.keys import Key, Range, Role, check
+from fewshot_jax.config.keys import Key, Range, Role
 from fewshot_jax.config.settings import MAX_SIZE
-from fewshot_jax.errors import require
-from vat_jax.ablations.convolutions import VEM, ConvolutionalDecoder
-from vat_jax.decoder import Decoder
-from vat_jax.vcm import CONVOLUTIONS, VCM
-
-EMBEDDINGS = {"vcm": VCM, "vem": VEM}
-DECODERS = {"affinity": Decoder, "convolutional": ConvolutionalDecoder}
 
 # What a config that was saved before a key existed stands for. Never change a value here.
 ADDED_KEYS = {
@@ -47,15 +39,15 @@ NETWORK = {  # The `model` keys that matching has too.
     "depths": _size((4, 2, 2), least=0, most=32),
     "heads": _size(4),
     "window": _size(4, most=8),
-    "conv4d": Key("separable", Role.ARCHITECTURE, CONVOLUTIONS),  # The paper: "full".
+    "conv4d": Key("separable", Role.ARCHITECTURE, ("separable", "full")),  # The paper: "full".
     # The paper's ablations: see docs/ablations.md.
     "aggregator": "swin",
-    "embedding": Key("vcm", Role.ARCHITECTURE, EMBEDDINGS),
+    "embedding": Key("vcm", Role.ARCHITECTURE, ("vcm", "vem")),
     "guidance": True,
     "residual": True,
     "centre": False,  # Ours, for other backbones.
     "decoder": {
-        "kind": Key("affinity", Role.ARCHITECTURE, DECODERS),
+        "kind": Key("affinity", Role.ARCHITECTURE, ("affinity", "convolutional")),
         # One entry for each stage.
         "features": ("conv4", "conv3", "conv2"),
         "grids": _size((32, 64, 128), most=1024),
@@ -96,45 +88,3 @@ def default_config() -> ConfigDict:
     config.train.batch_size = 16
     config.train.micro_batch = 2
     return config
-
-
-def check_network(config: ConfigDict) -> None:
-    """Refuses what VAT cannot run. Its modules check that their sizes fit together."""
-    model, decoder = config.model, config.model.decoder
-    _same_length(config, "model", ("levels", "grids", "vcm", "depths"))
-    _same_length(config, "model.decoder", ("features", "grids", "appearance", "channels"))
-    require(
-        all(model.vcm) and all(len(stage) == 4 for stages in model.vcm for stage in stages),
-        "Each level of model.vcm needs stages of (channels, query stride, support stride, groups).",
-    )
-    groups = backbones.groups(config.backbone.name)
-    require(
-        {*model.levels, *decoder.features} <= {*groups},
-        f"model.levels and model.decoder.features must name features from {', '.join(groups)}.",
-    )
-
-
-def check_segmentation(config: ConfigDict) -> None:
-    require(
-        config.train.shots == config.train.queries == 1,
-        "VAT trains on one support and one query. Leave train.shots and train.queries at 1, "
-        "and set shots or eval.shots to score it with more.",
-    )
-    priors, groups = config.model.priors, backbones.features(config.backbone.name)
-    if not priors.features:
-        return
-    check("model.priors.features", priors.features, groups)
-    blocks = len(groups[priors.features])
-    require(
-        len(priors.sharpness) == blocks and priors.width > 0 and priors.width % blocks == 0,
-        f"{priors.features} has {blocks} blocks, so model.priors.sharpness needs {blocks} entries, "
-        f"and model.priors.width must be a multiple of {blocks}.",
-    )
-
-
-def _same_length(config: ConfigDict, section: str, keys: tuple[str, ...]) -> None:
-    lengths = {f"{section}.{key}": len(config[f"{section}.{key}"]) for key in keys}
-    require(
-        len({*lengths.values()}) == 1 and all(lengths.values()),
-        f"These keys need the same number of entries, at least one, but have {lengths}.",
-    )

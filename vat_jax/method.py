@@ -10,20 +10,23 @@ from fewshot_jax.config.keys import check
 from fewshot_jax.errors import require
 from fewshot_jax.runtime import devices
 from vat_jax import ablations, memory
+from vat_jax.ablations.convolutions import VEM, ConvolutionalDecoder
 from vat_jax.aggregator import Aggregator
+from vat_jax.checks import check_network, check_segmentation
 from vat_jax.config import ADDED_KEYS as ADDED_KEYS
-from vat_jax.config import DECODERS, EMBEDDINGS, check_network, check_segmentation
 from vat_jax.config import KEYS as KEYS
 from vat_jax.config import default_config as default_config  # Fills older saved configs.
-from vat_jax.decoder import DecoderStage
+from vat_jax.decoder import Decoder, DecoderStage
 from vat_jax.kernels import KERNELS
 from vat_jax.lite import LiteMethod, LiteVAT
 from vat_jax.lite.priors import Priors
 from vat_jax.model import VAT, Level
 from vat_jax.segmentation import VATMethod
 from vat_jax.swin import Swin
-from vat_jax.vcm import Stage
+from vat_jax.vcm import VCM, Stage
 
+EMBEDDINGS = {"vcm": VCM, "vem": VEM}
+DECODERS = {"affinity": Decoder, "convolutional": ConvolutionalDecoder}
 _GROUP = "fewshot_jax.aggregators"
 
 

@@ -6,12 +6,12 @@ from importlib import import_module, metadata
 from types import ModuleType, UnionType
 from typing import Any
 
-from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from fewshot_jax.config.keys import Key, check
 from fewshot_jax.config.settings import FIELDS, MAX_SIZE, MIN_SIZE, PROTOCOLS, SHARED, Settings
+from fewshot_jax.config.trees import dotted, nested
 from fewshot_jax.errors import require
 
 METHODS = "fewshot_jax.methods"  # The group of entry points.
@@ -29,9 +29,10 @@ def base_config(
         for name, key in SHARED.items()
         if key.task != "matching"
     }
-    own = flatten_dict({"model": model or {}, "optimizer": optimizer or {}}, True, sep=".")
+    own = dotted({"model": model or {}, "optimizer": optimizer or {}})
     defaults = {name: v.default if isinstance(v, Key) else v for name, v in own.items()}
-    return ConfigDict(unflatten_dict(shared | defaults | {"method": method}, sep=".")).lock()
+    values = nested(shared | defaults | {"method": method})
+    return ConfigDict({"model": {}, "optimizer": {}} | values).lock()
 
 
 def _type(annotation: Any) -> type:
@@ -42,7 +43,7 @@ def _type(annotation: Any) -> type:
 
 def flatten(config: ConfigDict | dict[str, Any]) -> dict[str, Any]:
     """Returns the values by their dotted keys."""
-    return flatten_dict(config if isinstance(config, dict) else config.to_dict(), sep=".")
+    return dotted(config if isinstance(config, dict) else config.to_dict())
 
 
 def method_module(method: str) -> ModuleType | None:
@@ -60,7 +61,7 @@ def read(config: ConfigDict | dict[str, Any]) -> Settings:
 
 def updated(config: ConfigDict, values: dict[str, Any]) -> ConfigDict:
     """Sets dotted keys, new ones too. A value of another type than its default is a TypeError."""
-    config.unlock().update(tuples(unflatten_dict(values, sep=".")))
+    config.unlock().update(tuples(nested(values)))
     return config
 
 

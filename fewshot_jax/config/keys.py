@@ -6,8 +6,7 @@ import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import jax
-
+from fewshot_jax.config.trees import leaves
 from fewshot_jax.errors import require
 
 
@@ -56,7 +55,7 @@ def check(name: str, value: Any, allowed: Allowed) -> None:
     if isinstance(allowed, Range):
         low, high = allowed
         bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-        within = all(low <= number <= high for number in jax.tree.leaves(value))
+        within = all(low <= number <= high for number in leaves(value))
         require(within, f"{name} is {value}. It must be {bounds}.")
     elif allowed is not None:
         require(value in allowed, f"{name} is {value!r}. Choose from {', '.join(allowed)}.")

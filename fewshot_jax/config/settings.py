@@ -6,9 +6,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any, Self
 
-from flax.traverse_util import unflatten_dict
-
 from fewshot_jax.config.keys import Allowed, Key, Range, Role
+from fewshot_jax.config.trees import nested
 
 MIN_SIZE, MAX_SIZE = 32, 4096
 _COUNT, _SEED = Range(1, 2**31 - 1), Range(0, 2**31 - 1)
@@ -137,7 +136,7 @@ class Settings:
             for name, value in values.items()
         }
         own = {name: value for name, value in values.items() if name not in SHARED}
-        shared = unflatten_dict({k: v for k, v in values.items() if k in SHARED}, sep=".")
+        shared = nested({k: v for k, v in values.items() if k in SHARED})
         sections = {name: section(**shared.pop(name, {})) for name, section in SECTIONS.items()}
         return cls(keys, own, **sections, **shared)
 
@@ -153,7 +152,7 @@ class Settings:
         return self.of({**self.select(), **changes}, self.keys)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"model": {}, "optimizer": {}} | unflatten_dict(self.select(), sep=".")
+        return {"model": {}, "optimizer": {}} | nested(self.select())
 
 
 def _presumed_role(name: str) -> Role:

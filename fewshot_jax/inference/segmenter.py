@@ -14,8 +14,8 @@ from PIL import Image
 from fewshot_jax.inference import supports as reading
 from fewshot_jax.inference.pairs import as_source
 from fewshot_jax.inference.prediction import Prediction
-from fewshot_jax.models import margins
-from fewshot_jax.models.predictor import Predictor, finite, locate
+from fewshot_jax.models import locating, margins
+from fewshot_jax.models.predictor import Predictor, finite
 from fewshot_jax.protocols import Tree
 from fewshot_jax.reading.pictures import read_picture
 from fewshot_jax.reading.squashing import squash_picture
@@ -86,7 +86,7 @@ class Segmenter:
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
         """Loads a model folder, a finished run's workdir, or without a path the bundled model."""
-        return cls(Predictor.load(locate(None if path is None else location(path))))
+        return cls(Predictor.load(locating.find(None if path is None else location(path))))
 
     def condition(
         self,

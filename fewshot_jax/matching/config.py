@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
 from fewshot_jax.config import base_config, keys, resolve
 from fewshot_jax.config.settings import SHARED, Settings
+from fewshot_jax.config.trees import nested
 from fewshot_jax.errors import listing, require
 from fewshot_jax.matching.pck import LENGTHS
 
@@ -14,7 +14,7 @@ from fewshot_jax.matching.pck import LENGTHS
 def matching_config(method: str, model: dict[str, Any], optimizer: dict[str, Any]) -> ConfigDict:
     config = base_config(method, model, optimizer).unlock()
     own = {name: key.default for name, key in SHARED.items() if key.task == "matching"}
-    config.update(unflatten_dict(own | {"data.name": "spair"}, sep="."))
+    config.update(nested(own | {"data.name": "spair"}))
     return config.lock()
 
 

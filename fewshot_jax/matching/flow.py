@@ -12,8 +12,9 @@ import optax
 import scipy.ndimage
 from jaxtyping import Array, Bool, Float
 
+from fewshot_jax.reading.keypoints import Points
+
 Flow: TypeAlias = Float[np.ndarray, "grid grid 2"]
-Points: TypeAlias = Float[np.ndarray, "points 2"]
 
 REACH = 17 / 16  # How far a keypoint labels, in cells: 17 pixels at the released size.
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from fewshot_jax.errors import require
-from fewshot_jax.matching.flow import Points
+from fewshot_jax.reading.keypoints import Points
 from fewshot_jax.reading.pictures import picture_orientation, upright
 from fewshot_jax.runtime import files
 

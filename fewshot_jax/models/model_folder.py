@@ -13,13 +13,12 @@ from fewshot_jax.backbones import hub
 from fewshot_jax.backbones.hub import Reference
 from fewshot_jax.config.keys import Role
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.errors import InputError, listing, require
-from fewshot_jax.models import limits, methods
+from fewshot_jax.errors import listing, require
+from fewshot_jax.models import limits, locating, methods
 from fewshot_jax.protocols import Method, Variables
 from fewshot_jax.runtime import files, tensors
 from fewshot_jax.runtime.files import Location
 
-FORMAT_VERSION = 1
 UNKNOWN = "(unknown)"  # Stands for the classes or the pictures that a model's card does not list.
 _RESIZES = {
     "segmentation": "squash: OpenCV's INTER_LINEAR for pictures, INTER_NEAREST for masks",
@@ -79,32 +78,11 @@ def save(folder: Location, card: ModelCard, variables: Variables) -> None:
     }
     with files.together(folder, "weights.safetensors", "config.json") as (weights, described):
         files.write(weights, safetensors.numpy.save(tensors.flatten(variables._asdict())))
-        files.write_json(described, "model", FORMAT_VERSION, content)
-
-
-def bundled() -> Path:
-    """Returns the folder of the model that ships."""
-    return Path(__file__).parents[1] / "bundled"
-
-
-def find(path: Location, hint: str = "") -> Location:
-    """Returns the model folder that `path` is or, as a workdir, holds. "bundled" names ours."""
-    if path == Path("bundled") and not path.exists():
-        return bundled()
-    folder = path / "model" if (path / "model").is_dir() else path
-    missing = [
-        name for name in ("config.json", "weights.safetensors") if not (folder / name).exists()
-    ]
-    require(
-        not missing,
-        f"{path} holds no model: it lacks {' and '.join(missing)}. Give a model folder, or the "
-        f"workdir of a finished run. {hint}".strip(),
-    )
-    return folder
+        files.write_json(described, "model", locating.FORMAT_VERSION, content)
 
 
 def read_card(folder: Location) -> ModelCard:
-    saved = files.read_json(folder / "config.json", "model", FORMAT_VERSION)
+    saved = locating.description(folder)
     try:
         settings = methods.saved_config(saved["config"], folder / "config.json")
         limits.check_values(settings, f" in {folder / 'config.json'}")
@@ -114,7 +92,7 @@ def read_card(folder: Location) -> ModelCard:
         classes = saved["training_classes"]
         return ModelCard(settings, classes, saved["checkpoint"], saved["step"], backbone, pictures)
     except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{folder}/config.json is damaged ({error!r}). Restore it.") from None
+        raise locating.damaged(folder, error) from None
 
 
 def _check_colours(folder: Location, saved: dict[str, Any], backbone: str) -> None:

@@ -26,10 +26,6 @@ SquareMasks: TypeAlias = Bool[Any, "batch shots s s"]
 Counted: TypeAlias = Bool[Any, "batch shots"]
 
 
-def locate(path: Location | None) -> Location:
-    return model_folder.bundled() if path is None else model_folder.find(path)
-
-
 class Predictor:
     """Calls a method's three steps from the host, on pictures squashed to `size`.
 

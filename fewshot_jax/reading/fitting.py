@@ -3,7 +3,7 @@
 import logging
 
 import numpy as np
-import scipy.ndimage
+import scipy  # It imports each of its parts on first use.
 from jaxtyping import Shaped
 
 from fewshot_jax.errors import InputError, require

@@ -4,15 +4,17 @@ import itertools
 import logging
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.io
+import scipy  # It imports each of its parts on first use.
 from jaxtyping import Float
 
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import tables
 from fewshot_jax.runtime import documents, files
+
+Points: TypeAlias = Float[np.ndarray, "points 2"]
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|nan?", re.IGNORECASE)
 _AXES = (("x", "y"), ("col", "row"), ("column", "row"))

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-import jax
 from absl.logging import get_absl_logger
 
 from fewshot_jax.errors import InputError
@@ -50,17 +49,15 @@ def plain_errors() -> Iterator[None]:
             yield
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
-    except jax.errors.JaxRuntimeError as error:
-        if error.error_code_string != "RESOURCE_EXHAUSTED":
-            raise
-        sys.exit(
-            "Error: the device is out of memory. Use fewer shots. In a run, you can also lower "
-            "train.micro_batch, train.queries or eval.batch_size, or set dtype=bfloat16."
-        )
     except KeyboardInterrupt as stop:
         print("Interrupted. It is safe to run the same command again.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "number", signal.SIGINT))
-    except Exception as error:
+    except Exception as error:  # Known without their classes, whose packages are slow to import.
+        if getattr(error, "error_code_string", None) == "RESOURCE_EXHAUSTED":
+            sys.exit(
+                "Error: the device is out of memory. Use fewer shots. In a run, you can also lower "
+                "train.micro_batch, train.queries or eval.batch_size, or set dtype=bfloat16."
+            )
         if not type(error).__module__.startswith(_CLOUD_CLIENTS):
             raise
         sys.exit(f"Error: Cloud Storage failed ({error}). Check the path and your credentials.")

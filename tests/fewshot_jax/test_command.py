@@ -214,10 +214,8 @@ def test_a_last_step_whose_output_is_not_finite_replaces_no_model(workdir, finis
 
 
 def test_other_starting_weights_are_refused(refusal, workdir, monkeypatch):
-    load = command.experiment.backbones.load
-    monkeypatch.setattr(
-        command.experiment.backbones, "load", lambda n, w, seed: load(n, w, seed + 1)
-    )
+    load = backbones.load
+    monkeypatch.setattr(backbones, "load", lambda n, w, seed: load(n, w, seed + 1))
     assert "it began from other weights" in refusal(workdir)
 
 

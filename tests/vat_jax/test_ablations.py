@@ -21,9 +21,9 @@ from vat_jax import ablations, vcm
 from vat_jax import method as vat
 from vat_jax.ablations.convolutions import VEM
 from vat_jax.aggregator import Aggregator
-from vat_jax.config import DECODERS
 from vat_jax.decoder import DecoderStage
 from vat_jax.kernels import KERNELS
+from vat_jax.method import DECODERS
 from vat_jax.swin import Swin
 
 AGGREGATORS = {"swin": Swin, **ablations.AGGREGATORS}

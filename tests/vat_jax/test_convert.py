@@ -17,7 +17,7 @@ from fewshot_jax.commands import cli
 from fewshot_jax.data import pascal, published
 from fewshot_jax.errors import InputError
 from fewshot_jax.layers import resize
-from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models import locating, methods, model_folder
 from fewshot_jax.runtime import files
 from tests.reference import recipe
 from vat_jax import convert, released
@@ -105,7 +105,7 @@ def test_a_released_checkpoint_becomes_a_model_folder(torch, tmp_path, capsys):
     (out := tmp_path / "model").mkdir()
     cli.main(["convert", str(tmp_path / "best_model.pt"), "--out", str(out)])
 
-    card = model_folder.read_card(model_folder.find(out))
+    card = model_folder.read_card(locating.find(out))
     config = card.settings
     assert (config.backbone.name, config["model.decoder.appearance"]) == ("resnet50", PASCAL)
     assert (config.data.name, config.fold, config.image_size) == ("pascal", 2, 321)

@@ -11,7 +11,7 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.evaluation import intervals
 from fewshot_jax.evaluation import report as reports
-from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models import locating, methods, model_folder
 from fewshot_jax.runtime import documents, files
 from fewshot_jax.runtime.files import Location
 
@@ -118,7 +118,7 @@ def _experiment(report: dict[str, Any], workdir: Location, file: Location) -> st
     settings, described = report["settings"], workdir / "model" / "config.json"
     if report.get("experiment") and described.exists():
         # Version 1 has only the digest. The model beside it has the settings, if they give that.
-        saved = files.read_json(described, "model", model_folder.FORMAT_VERSION)["config"]
+        saved = files.read_json(described, "model", locating.FORMAT_VERSION)["config"]
         settings = saved if _digest(config.read(saved)) == report["experiment"] else None
     return _digest(methods.saved_config(settings, file)) if settings else report.get("experiment")
 

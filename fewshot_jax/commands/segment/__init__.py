@@ -1,23 +1,23 @@
 """`fewshot segment`: masks for new pictures, from a few labelled ones."""
 
 import argparse
+import contextlib
 import io
 import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fewshot_jax.commands.segment import outputs, queries
 from fewshot_jax.commands.segment.queries import Query
 from fewshot_jax.commands.segment.run import Run, Wanted, task_digest
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.inference import supports
-from fewshot_jax.inference.segmenter import SegmentationTask
-from fewshot_jax.models import methods, model_folder
-from fewshot_jax.models.predictor import Predictor, locate
+from fewshot_jax.models import locating
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import KINDS, Key
-from fewshot_jax.runtime import devices, stopping
+from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.runtime import stopping
 from fewshot_jax.runtime.files import Location, content_digest
 from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
@@ -36,11 +36,10 @@ def main(arguments: Sequence[str]) -> None:
     folders = [out, *(out / name for name in outputs.SUBFOLDERS)]
     queries.check_apart([*pictures, *masks, *paths], folders)
 
-    model = locate(options.model)
-    settings = model_folder.read_card(model).settings
-    methods.check_task(settings, "segmentation", model)
+    model = locating.find(options.model)
+    size = locating.input_size(model)
     read = supports.read(
-        options.support, settings.image_size, names, options.mask_kind, options.drawn_on, flags=True
+        options.support, size, names, options.mask_kind, options.drawn_on, flags=True
     )
     outputs.check(read.legend)
     for (id_, name), shown in zip(read.legend.classes[1:], read.shown, strict=True):
@@ -60,15 +59,22 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _segment_all(run: Run, model: Location, read: supports.Supports) -> int:
-    """Returns how many queries have a result."""
+    """Returns how many queries have a result. The model loads at the first that needs it."""
     if earlier := len(run.queries) - run.remaining:
         _LOG.info("An earlier run has done %d of the %d queries.", earlier, len(run.queries))
-    devices.keep_compiled_programs()
-    task = SegmentationTask(Predictor.load(model), read) if run.remaining else None
-    names, done = dict(read.legend.classes), 0
+    names, done, task = dict(read.legend.classes), 0, None
     for query in run.queries:
-        if task and not run.entry(query):
-            _segment(run, task, query)
+        if not run.entry(query):
+            digest, picture = content_digest(query.path), None
+            with _skipped_on_fault(run, query):
+                picture = read_picture(query.path)
+            if picture is not None:
+                from fewshot_jax.commands.segment import work
+
+                task = task or work.condition(model, read)
+                with _skipped_on_fault(run, query):
+                    run.add(query, digest, task.predict(picture))
+            run.keep_up()
         if entry := run.entry(query):
             scores = (f"{names[c['id']]} {c['presence']:.2f}" for c in entry["classes"])
             print(printable(f"{query.path}: presence of {', '.join(scores)}"), flush=True)
@@ -76,13 +82,13 @@ def _segment_all(run: Run, model: Location, read: supports.Supports) -> int:
     return done
 
 
-def _segment(run: Run, task: SegmentationTask, query: Query) -> None:
+@contextlib.contextmanager
+def _skipped_on_fault(run: Run, query: Query) -> Iterator[None]:
     try:
-        run.add(query, content_digest(query.path), task.predict(query.path))
+        yield
     except (InputError, OSError) as error:
         _LOG.error("%s", printable(f"Skipped {query.path}: {error}"))
         run.add_failure(query, error)
-    run.keep_up()
 
 
 def _parser() -> Parser:

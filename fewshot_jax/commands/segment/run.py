@@ -95,9 +95,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
             self._done.add(query.key)
 
     def add_failure(self, query: Query, error: Exception) -> None:
-        with stopping.deferred():
-            self._begin()
-            self._failed.append({"query": encodable(query.path), "error": encodable(error)})
+        self._failed.append({"query": encodable(query.path), "error": encodable(error)})
 
     def keep_up(self) -> None:
         """Rewrites the JSON files each time that they grow by a tenth, which takes linear time."""

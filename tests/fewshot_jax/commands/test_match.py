@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from fewshot_jax import Segmenter
 from fewshot_jax.commands import cli
-from fewshot_jax.commands import match as command
+from fewshot_jax.commands.match import work
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.models import limits, methods, model_folder
@@ -107,7 +107,7 @@ def test_an_input_is_never_replaced():
 def still(monkeypatch):
     """Replaces the model by one that moves nothing, and returns a list of its calls."""
     calls = []
-    monkeypatch.setattr(command, "_flow", lambda *_, **__: calls.append(1) or np.zeros((4, 4, 2)))
+    monkeypatch.setattr(work, "_flow", lambda *_, **__: calls.append(1) or np.zeros((4, 4, 2)))
     return calls
 
 

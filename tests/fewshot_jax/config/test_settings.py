@@ -59,9 +59,9 @@ def test_kernels_stop_no_resume_and_do_not_come_with_a_model(tmp_path):
     ],
 )
 def test_another_backbone_brings_its_own_weights(given, weights, monkeypatch):
-    def stop(config, workdir):
+    def stop(config, *_):
         raise InputError(f"<{config.backbone.weights}>")
 
-    monkeypatch.setattr(command.experiment, "train_and_evaluate", stop)
+    monkeypatch.setattr("fewshot_jax.experiment.train_and_evaluate", stop)
     with pytest.raises(SystemExit, match=f"<{weights}>"):
         command.main("vat", ["--config=pascal", *given])

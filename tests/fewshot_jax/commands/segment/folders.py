@@ -14,7 +14,7 @@ from PIL import Image
 from fewshot_jax.commands import cli
 from fewshot_jax.config import resolve
 from fewshot_jax.inference.segmenter import SegmentationTask
-from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models import locating, methods, model_folder
 from tests import tiny
 from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, Colours, bands, paletted
 
@@ -28,7 +28,7 @@ def prepare(folder, monkeypatch):
     fake, config = Colours(), resolve(tiny.config("demo", tiny.VAT, precision="highest"))
     model_folder.save(Path("fake"), model_folder.ModelCard(config, [], "last", 0), fake.init(0, 0))
     monkeypatch.setattr(methods, "build", lambda config: fake)
-    monkeypatch.setattr(model_folder, "bundled", lambda: Path("fake"))
+    monkeypatch.setattr(locating, "bundled", lambda: Path("fake"))
     save("shots/cat.png", bands(GREY, RED, GREEN, BLUE))
     save("shots/cat_mask.png", paletted(bands(0, 8, 15, 255), PALETTE))
     save("photos/a.png", bands(RED, GREY, GREEN, BLUE, shape=(20, 32)))

@@ -4,24 +4,16 @@ import functools
 import logging
 from collections.abc import Sequence
 
-import numpy as np
-
-from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import require
-from fewshot_jax.evaluation.pictures import Picture
-from fewshot_jax.matching import drawing, frames
-from fewshot_jax.matching.flow import Flow, Points, flow_at
-from fewshot_jax.matching.views import squash_picture
-from fewshot_jax.models import model_folder
-from fewshot_jax.models.predictor import Predictor, finite
+from fewshot_jax.matching import frames
+from fewshot_jax.models import locating
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.keypoints import read_keypoints
 from fewshot_jax.reading.pictures import read_picture
-from fewshot_jax.runtime import devices, files, stopping
+from fewshot_jax.runtime import stopping
 from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
 
-FORMAT_VERSION = 1
 _OUTPUTS = ("matches.json", "matches.png", "warped.png")
 _LOG = logging.getLogger(__name__)
 
@@ -34,43 +26,23 @@ def main(arguments: Sequence[str]) -> None:
     frames.check_known(options.first, options.keypoints, options.drawn_on)
     start = frames.frame(options.first, first.shape, options.drawn_on)
     end = frames.frame(options.second, second.shape, options.drawn_on)
-    names, points = read_keypoints(options.keypoints, *start.size.tolist())
+    keypoints = read_keypoints(options.keypoints, *start.size.tolist())
     for path in (options.first, options.second, options.keypoints):
         require(
             not any((out / name).exists() and path.samefile(out / name) for name in _OUTPUTS),
             f"A result would replace the input {path}. Pass another --out.",
         )
-    devices.keep_compiled_programs()
-    model = Predictor.load(model_folder.find(options.model), "matching")
+    folder = locating.find(options.model)
 
+    from fewshot_jax.commands.match import work
+
+    model = work.load(folder)
     with stopping.at_once(), results:
         results.claim(_OUTPUTS)
-        flow = _flow(model, source=second, target=first)
-        shares = start.shares(points)
-        moved = shares + flow_at(flow, shares, 1)
-        before, after = shares * first.shape[1::-1], moved * second.shape[1::-1]
-        lines = encode_png(drawing.lines(first, before, second, after))
-        warped = encode_png(drawing.warp(second, flow, first.shape))
-        made = _listed(names, points, end.points(moved)), lines, warped
+        made = work.match(model, first, second, start, end, keypoints)
         results.store("matches", dict(zip(_OUTPUTS, made, strict=True)), {})
         results.tidy()
-    _LOG.info("Moved %d keypoints. Wrote %s in %s", len(points), ", ".join(_OUTPUTS), out)
-
-
-def _listed(names: Sequence[str], points: Points, moved: Points) -> bytes:
-    matches = [
-        {"name": name, "from": start.tolist(), "to": end.round(2).tolist()}
-        for name, start, end in zip(names, points, moved, strict=True)
-    ]
-    return files.json_bytes("matches", FORMAT_VERSION, {"matches": matches})
-
-
-def _flow(model: Predictor, source: Picture, target: Picture) -> Flow:
-    support, query = (squash_picture(x, model.size)[None, None] for x in (source, target))
-    whole = np.ones(support.shape[:-1], bool)
-    model.check_memory(shots=1)
-    (flow,) = model.answer(support, whole, whole[..., 0, 0], query)
-    return finite(np.asarray(flow)[0, 0, 0])
+    _LOG.info("Moved %d keypoints. Wrote %s in %s", len(keypoints.xy), ", ".join(_OUTPUTS), out)
 
 
 def _parser() -> Parser:

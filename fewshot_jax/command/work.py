@@ -1,0 +1,54 @@
+"""What the training command does once its flags are read."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fewshot_jax import backbones, experiment
+from fewshot_jax.config import flatten, read
+from fewshot_jax.config.keys import Role
+from fewshot_jax.errors import require
+from fewshot_jax.evaluation import report
+from fewshot_jax.models import model_folder
+from fewshot_jax.runtime import devices, hosts
+from fewshot_jax.runtime.files import Location
+
+
+def run(
+    mode: str,
+    config: ConfigDict,
+    overrides: dict[str, Any],
+    workdir: Location,
+    folder: Location | None,
+) -> None:
+    """`folder` is the model to score, or to start from."""
+    devices.keep_compiled_programs()
+    if folder:
+        _adopt_architecture(config, folder, overrides)
+    if folder and mode == "eval":
+        results = experiment.evaluate(config, workdir, folder)
+    else:
+        results = experiment.train_and_evaluate(config, workdir, folder)
+    if hosts.is_first():
+        report.show(workdir, results, experiment.task_of(read(config)).display(results))
+
+
+def follow_backbone(config: ConfigDict, former: str, overrides: dict[str, Any]) -> None:
+    """The config's weights would not fit a backbone that a flag puts in place of its own."""
+    chosen = "backbone.weights" in overrides or config.backbone.weights == "random"
+    if config.backbone.name != former and not chosen:
+        config.backbone.weights = backbones.find(config.backbone.name).weights
+
+
+def _adopt_architecture(config: ConfigDict, folder: Location, overrides: dict[str, Any]) -> None:
+    """A model brings its own architecture, and its input size unless a flag gives another."""
+    saved = model_folder.read_card(folder).settings
+    require(
+        saved.method == config.method,
+        f"{folder} is a model of {saved.method}. Use that method's main and config.",
+    )
+    adopted = saved.select(Role.ARCHITECTURE | Role.ADJUSTABLE)
+    adopted["backbone.weights"] = saved.backbone.weights
+    unknown = sorted(adopted.keys() - flatten(config).keys())
+    require(not unknown, f"{folder} has the unknown keys {', '.join(unknown)}. Upgrade its method.")
+    config.update_from_flattened_dict(adopted | overrides)

@@ -1,0 +1,12 @@
+"""The part of `fewshot segment` that needs the model."""
+
+from fewshot_jax.inference.segmenter import SegmentationTask
+from fewshot_jax.inference.supports import Supports
+from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.runtime import devices
+from fewshot_jax.runtime.files import Location
+
+
+def condition(model: Location, supports: Supports) -> SegmentationTask:
+    devices.keep_compiled_programs()
+    return SegmentationTask(Predictor.load(model), supports)
