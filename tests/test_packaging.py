@@ -109,7 +109,8 @@ def test_the_manuals_method_installs_trains_loads_and_is_compared(
     monkeypatch.syspath_prepend(tmp_path / "site")
     flags = ["--config=prototypes.py", "--mode=eval", "--model=runs/prototypes", "--workdir=again"]
     command.main("prototypes", [*flags, *SAME_EPISODES])
-    assert json.loads(Path("again/report.json").read_text()) == trained
+    again = json.loads(Path("again/report.json").read_text())
+    assert again | {"timing": None} == trained | {"timing": None}
 
     capsys.readouterr()
     cli.main(["compare", "runs/prototypes", str(extended / "vat")])

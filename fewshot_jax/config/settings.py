@@ -64,7 +64,7 @@ class Data:
     layout: str = _segmentation("auto", Role.TRAINING)
     mask_kind: str = _segmentation("auto", Role.TRAINING, ("auto", "binary", "ids", "colours"))
     drawn_on: str = _segmentation("auto", Role.NEITHER, ("auto", "upright", "stored"))
-    split: str = _segmentation("auto", Role.SPLIT, ("auto", "classes", "pictures"))
+    split: str = _segmentation("auto", Role.SPLIT, ("auto", "classes", "pictures", "all"))
     test_classes: str | None = _key(None, Role.SPLIT)  # Those of `fold`.
 
 

@@ -7,6 +7,7 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import coco, copies, custom, fss, pascal, scenes
 from fewshot_jax.data.records import DamagedFiles
 from fewshot_jax.data.splits import Split, SplitName
+from fewshot_jax.errors import require
 
 BENCHMARKS = {"pascal": pascal, "coco": coco, "fss": fss, "scenes": scenes}
 
@@ -14,6 +15,16 @@ BENCHMARKS = {"pascal": pascal, "coco": coco, "fss": fss, "scenes": scenes}
 def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     """Prepares any records that are new, and names the damaged files of all splits at once."""
     keys.check("data.name", settings.data.name, [*BENCHMARKS, "custom"])
+    if settings.data.split == "all":
+        require(
+            settings.data.name == "custom",
+            "data.split=all scores a folder of your own. Set data.name=custom too.",
+        )
+        require(
+            "train" not in names,
+            "data.split=all tests on every picture, and leaves none to train on. Score a model "
+            "with --mode=eval and --model, or choose another data.split.",
+        )
     if settings.data.name == "custom":  # Its splits share their records and their summary.
         return custom.open_splits(settings, *names)
     opened, summaries = [], []

@@ -53,6 +53,7 @@ def open_split(settings: Settings, split: SplitName) -> Split:
         pictures, masks = _locate(root, split, years=("2014",))
         records = _prepare_all(settings, pictures, masks, split)
         lists = published_lists(settings.fold, split, settings.data.splits)
+        classes: Sequence[str] = CLASSES
     else:
         pictures, masks = _locate(root, split)
         source, classes = _own_source(pictures, masks)
@@ -63,7 +64,7 @@ def open_split(settings: Settings, split: SplitName) -> Split:
         records = splits.prepare(settings, source)
         names = class_names(settings.fold, split, classes)
         lists = splits.lists_from_masks(records, names, class_first=True)
-    return Split(lists, records, f"annotations/{masks.name}")
+    return Split(lists, records, f"annotations/{masks.name}", all_classes=dict(enumerate(classes)))
 
 
 def _published_pools(

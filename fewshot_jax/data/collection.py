@@ -27,6 +27,7 @@ class Root(NamedTuple):
     items: dict[str, Item]  # By the picture's place in the root, without its extension.
     skipped: dict[str, list[str]]  # File names, by reason.
     prefix: str  # Of its ids.
+    classes: Sequence[Any]  # As `Found` has them.
     title: str  # Its folder's name, and a number if an earlier root has that name too.
 
     def label(self, name: object) -> str:
@@ -51,7 +52,9 @@ def scan(path: Path, layout: str, mask_kind: str, prefix: str) -> Root:
     used = {*found.ignored, *(n for item in found.items for n in (item.picture, item.annotation))}
     bare = [str(name) for name in tree.pictures if name not in used]
     skipped = {NO_MASK: bare, NO_PICTURE: found.orphans}
-    return Root(tree, layout, dict(sorted(items.items())), skipped, prefix, tree.name)
+    return Root(
+        tree, layout, dict(sorted(items.items())), skipped, prefix, found.classes, tree.name
+    )
 
 
 def told_apart(roots: Sequence[Root]) -> list[Root]:
@@ -103,6 +106,11 @@ def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Sou
     stamp = f"{_READERS_VERSION} {mask_kind} {drawn_on} {found}"
     notes = {"names": names, "skipped": skipped, "stroked": stroked}
     return Source("custom", list(items), read, stamp, notes=notes)
+
+
+def numbering(root: Root) -> dict[str, int]:
+    """Returns the positions in the layout's own list of classes, by their spelling."""
+    return {spelling(_name(key, root)): i for i, key in enumerate(root.classes)}
 
 
 def _stroked(path: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""A user's own data: any mix of the known layouts, split by class or by picture."""
+"""A user's own data: any mix of the known layouts, split by class, by picture or not at all."""
 
 import dataclasses
 import logging
@@ -29,8 +29,8 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     keys.check("data.layout", data.layout, ("auto", *layouts.LAYOUTS))
     splits.check_fold(settings.fold, division.FOLDS)
     require(
-        not (data.test_classes and data.split == "pictures"),
-        "data.split=pictures tests on every class. Unset it or data.test_classes.",
+        not (data.test_classes and data.split in ("pictures", "all")),
+        f"data.split={data.split} tests on every class. Unset it or data.test_classes.",
     )
     paths = _paths(data.root)
     scanned = [
@@ -52,6 +52,19 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         f"{summary}\nNo class has {MIN_PICTURES} different pictures. Check data.root.",
     )
 
+    whole = Split(
+        usable,
+        records,
+        masks=", ".join(f"{root.tree.name} ({root.layout})" for root in roots),
+        all_classes=usable.names,
+        file_numbers=_file_numbers(usable, roots),
+        roots={root.prefix + id_: i for i, root in enumerate(roots) for id_ in root.items},
+        unnamed=_unnamed(found, records, roots),
+    )
+    if data.split == "all":
+        logging.getLogger(__name__).info("%s\nTesting on every picture", summary)
+        return [whole for _ in names]
+
     tested = _test_classes(usable, settings)
     if tested:
         # To train on `Cats` would be to train on the test class `cat`.
@@ -67,15 +80,9 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         "data.test_classes.",
     )
     former = _former(found, records.notes["stroked"], roots, settings)
-    split = Split(
-        train,
-        records,
-        masks=", ".join(f"{root.tree.name} ({root.layout})" for root in roots),
-        roots={root.prefix + id_: i for i, root in enumerate(roots) for id_ in root.items},
-        former=None if former.lines == train.lines and not former.numbers else former,
-        unnamed=_unnamed(found, records, roots),
-    )
-    return [split if n == "train" else split._replace(lists=test, former=None) for n in names]
+    unchanged = former.lines == train.lines and not former.numbers
+    training = whole._replace(lists=train, former=None if unchanged else former)
+    return [training if name == "train" else whole._replace(lists=test) for name in names]
 
 
 def _paths(text: str | None) -> list[Path]:
@@ -106,6 +113,15 @@ def _number_by_name(records: Records) -> dict[int, str]:
 def _natural(name: str) -> tuple[str, str]:
     """Puts `class 2` before `class 10`."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def _file_numbers(lists: Lists, roots: Sequence[Root]) -> dict[int, int]:
+    """An episode file of a VOC folder numbers the classes as its masks do, less one."""
+    listed = collection.numbering(roots[0]) if len(roots) == 1 else {}
+    numbers = {
+        c: listed[key] for c, name in lists.names.items() if (key := spelling(name)) in listed
+    }
+    return numbers if numbers.keys() == lists.names.keys() else {}
 
 
 def _unnamed(lists: Lists, records: Records, roots: Sequence[Root]) -> dict[str, set[str]]:

@@ -13,6 +13,8 @@ from fewshot_jax.reading import voc
 from fewshot_jax.reading.voc import CLASSES
 from fewshot_jax.runtime import files
 
+_ALL = dict(enumerate(CLASSES))
+
 
 def class_names(fold: int, split: SplitName) -> dict[int, str]:
     """Fold f tests on classes 5f to 5f + 4. There are no separate validation classes."""
@@ -43,11 +45,12 @@ def open_split(settings: Settings, split: SplitName) -> Split:
         sbd = _sbd_folder(root) if split == "train" and masks.name == "SegmentationClass" else None
         lists = published_lists(settings.fold, split, settings.data.splits)
         records = _prepare(settings, root, masks, sorted({line.id for line in lists.lines}), sbd)
-        return Split(lists, records, f"{masks.name} and SBD" if sbd else masks.name)
+        source = f"{masks.name} and SBD" if sbd else masks.name
+        return Split(lists, records, source, all_classes=_ALL)
     ids = _own_ids(root, masks, split)
     splits.announce_own_lists(root, "VOC2012", split)
     records = _prepare(settings, root, masks, ids)
-    return Split(splits.lists_from_masks(records, names), records, masks.name)
+    return Split(splits.lists_from_masks(records, names), records, masks.name, all_classes=_ALL)
 
 
 def _sbd_folder(root: Path) -> Path:

@@ -27,7 +27,8 @@ def open_split(settings: Settings, split: SplitName) -> Split:
     ids = [f"{'train' if split == 'train' else 'test'}{i:03}" for i in range(_SCENES[split])]
     source = Source("scenes", ids, functools.partial(draw, list(names)), f"1 {list(names)}")
     records = splits.prepare(settings, source)
-    return Split(splits.lists_from_masks(records, names), records, "synthetic")
+    lists = splits.lists_from_masks(records, names)
+    return Split(lists, records, "synthetic", all_classes=dict(enumerate(_NAMES)))
 
 
 def draw(classes: list[int], id_: str) -> Record:

@@ -60,7 +60,9 @@ class Split(NamedTuple):
     records: Records
     masks: str  # Where the masks come from, for the report.
     former: Lists | None = None  # The training lists of a version 1 run, where they differ.
+    all_classes: Mapping[int, str] = {}  # Those of every fold, where there are several.
     # The rest is of one's own data, whose splits share their records.
+    file_numbers: Mapping[int, int] = {}  # Each class's in an episode file, where they differ.
     roots: Mapping[str, int] = {}  # The root that each picture comes from.
     # The classes that are merely called after their root, with the digests of their pictures.
     unnamed: Mapping[str, Collection[str]] = {}

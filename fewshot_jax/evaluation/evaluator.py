@@ -1,9 +1,11 @@
 """Runs a predictor over a task's episodes, for validation and for the final report alike."""
 
 import itertools
+import math
+import timeit
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,10 +17,11 @@ from fewshot_jax.data.records import decode_picture, encode_png
 from fewshot_jax.evaluation.pictures import strip
 from fewshot_jax.evaluation.task import Task
 from fewshot_jax.models.predictor import Predictor, finite
-from fewshot_jax.protocols import Example, Examples, Row, Tree
+from fewshot_jax.protocols import Example, Examples, Row, Tree, Variables
 from fewshot_jax.runtime import devices, hosts
 
 _SHEET_EPISODES = 10
+_TIMED_BATCHES = 5
 
 
 class Evaluation(NamedTuple):
@@ -54,22 +57,54 @@ def evaluate(predictor: Predictor, task: Task, examples: Examples) -> Evaluation
     return Evaluation(rows, np.concatenate([decode_picture(strip) for _, strip in strips]))
 
 
+def cost(
+    predictor: Predictor, variables: Variables, task: Task, examples: Examples
+) -> dict[str, Any]:
+    """Returns the model's size and speed. Call it after `evaluate`, which compiles the steps.
+
+    It times batches by themselves, since in `evaluate` reading and counting hide the model's time.
+    """
+    predictor, per_device = predictor.using(variables), task.settings.eval.batch_size
+    size = per_device * jax.device_count()
+    inputs = _inputs([examples[0]] * (size // hosts.count()), examples.shots, size)
+    seconds = timeit.repeat(
+        lambda: jax.block_until_ready(predictor.answer(*inputs)),
+        number=1,
+        repeat=min(_TIMED_BATCHES, math.ceil(len(examples) / size)),
+    )
+    trained, frozen = (sum(x.size for x in jax.tree.leaves(part)) for part in variables)
+    return {
+        "parameters": {"trained": trained, "frozen": frozen},
+        "timing": {
+            "seconds_per_episode": float(np.median(seconds)) / size,
+            "device": jax.devices()[0].device_kind,
+            "devices": jax.device_count(),
+            "batch_size": per_device,
+        },
+    }
+
+
 def _batches(
     predictor: Predictor, examples: Examples, size: int, threads: int
 ) -> Iterator[tuple[list[Tree], list[Example]]]:
     """Starts each batch on the devices before it hands the one before to the host."""
-    k, running = examples.shots, None
+    running = None
     with loader.groups(examples, size, threads, share=hosts.share(size)) as groups:
         for group in groups:
             # A host with no share of the last batch must still take part in it.
-            own = loader.collate(group or [examples[0]], k, size // hosts.count())
-            pictures, queries = np.split(own.pictures, [k], axis=1)
-            scores = predictor.answer(pictures, own.masks[:, :k], own.valid[:, :k], queries)
+            scores = predictor.answer(*_inputs(group or [examples[0]], examples.shots, size))
             finished, running = running, (scores, group)
             if finished:
                 yield _fetch(*finished)
         if running:
             yield _fetch(*running)
+
+
+def _inputs(group: list[Example], k: int, size: int) -> tuple[np.ndarray, ...]:
+    """Pads this host's share of a batch, and divides it as `Predictor.answer` takes it."""
+    own = loader.collate(group, k, size // hosts.count())
+    pictures, queries = np.split(own.pictures, [k], axis=1)
+    return pictures, own.masks[:, :k], own.valid[:, :k], queries
 
 
 def _fetch(scores: Tree, group: list[Example]) -> tuple[list[Tree], list[Example]]:

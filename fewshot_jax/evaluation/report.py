@@ -14,6 +14,7 @@ from fewshot_jax.runtime.files import Location
 
 FORMAT_VERSION = 2
 ROUNDED = "computed in "  # Begins the deviation of a score that is not in float32.
+_OPTIONAL = ("dice", "query_dice", "per_class_dice", "parameters", "timing")
 
 
 class Display(NamedTuple):
@@ -49,9 +50,10 @@ def read(path: Location) -> dict[str, Any]:
     """Returns a report of any version as today's, with what it did not record as unknown."""
     report = files.read_json(path, "report", FORMAT_VERSION)
     try:
-        return _from_version_1(report) if report["format_version"] == 1 else report
+        report = _from_version_1(report) if report["format_version"] == 1 else report
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Evaluate again.") from None
+    return dict.fromkeys(_OPTIONAL) | report
 
 
 def _from_version_1(report: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +88,12 @@ def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
     scored = [score is not None for score in report["per_class"].values()]
     if not all(scored):
         console.print(f"The episodes cover only {sum(scored)} of the {len(scored)} classes.")
+    console.print(
+        "Parameters: {trained:,} trained and {frozen:,} frozen. An episode takes "
+        "{seconds_per_episode:.3g} s on {devices} × {device}.".format(
+            **report["parameters"], **report["timing"]
+        )
+    )
     console.print(f"Checkpoint: {protocol['checkpoint']}.")
     seen = "unknown" if protocol["pictures"] == "unknown" else protocol["seen_pictures"] or "none"
     console.print(f"Test pictures that the model trained on: {seen}.")

@@ -170,6 +170,7 @@ def _score(
         "data": test.contents[:12],
         **test.summary(rows),
         **test.intervals(rows),
+        **evaluator.cost(predictor, variables, test, examples),
         "protocol": protocol,
     }
     return content, rows, encode_png(sheet)

@@ -1,4 +1,4 @@
-"""Counts for one query, and mIoU, FB-IoU and mBA from many."""
+"""Counts for one query, and mIoU, Dice, FB-IoU and mBA from many."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -41,13 +41,19 @@ def summarise(rows: Sequence[Row], names: Mapping[int, str]) -> dict[str, Any]:
     counts = np.array([[row[name] for name in COUNTS] for row in rows], np.int64)
     totals = {c: counts[classes == c].sum(0) for c in names if c in classes}
     ious = {c: _iou(tp, fp + fn) for c, (tp, fp, fn, _) in totals.items()}
+    dice = {c: _iou(2 * tp, fp + fn) for c, (tp, fp, fn, _) in totals.items()}
+    # A query that lacks the class, and is rightly left empty, is a perfect answer.
+    each = np.array([_iou(2 * tp, fp + fn) if tp + fp + fn else 100 for tp, fp, fn, _ in counts])
     tp, fp, fn, tn = counts.sum(0)
     accuracies = [np.mean(np.divide(r["band_correct"], r["band"])) for r in rows if all(r["band"])]
     return {
         "miou": float(np.mean([*ious.values()])),
+        "dice": float(np.mean([*dice.values()])),
+        "query_dice": float(np.mean([each[classes == c].mean() for c in totals])),
         "fb_iou": (_iou(tp, fp + fn) + _iou(tn, fp + fn)) / 2,
         "mba": 100 * float(np.mean(accuracies)) if accuracies else None,
         "per_class": {name: ious.get(c) for c, name in names.items()},
+        "per_class_dice": {name: dice.get(c) for c, name in names.items()},
         "baselines": {
             # What answering "everything is foreground" would score on the same queries.
             "all_foreground_miou": float(

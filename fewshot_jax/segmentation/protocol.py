@@ -1,6 +1,6 @@
 """States how a score was measured. Protocol moves scores more than most methods do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,18 @@ _INPUT_SIZES = {"pascal": 473, "coco": 417, "fss": 473}
 
 
 def describe(
-    settings: Settings, split: Split, card: ModelCard, shots: Sequence[int]
+    settings: Settings,
+    split: Split,
+    card: ModelCard,
+    shots: Sequence[int],
+    pictures: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Takes the number of supports in each episode."""
+    """Takes the number of supports in each episode, and any `pictures` in place of the split's."""
     scoring, lists, records = settings.eval, split.lists, split.records
     data_set = {records.picture_digest(id_) for id_ in records.digests}
     copies = grouped((lists.original(id_), records.picture_digest(id_)) for id_ in records.digests)
-    tested = {id_: {*copies[lists.original(id_)]} for id_, _ in lists.lines}
+    ids = pictures or [line.id for line in lists.lines]
+    tested = {id_: {*copies[lists.original(id_)]} for id_ in ids}
     seen = overlap.find(card, [*lists.names.values()], [*tested.values()], data_set, split.unnamed)
     overlap.warn(seen.classes)
     episodes, short = len(shots), sum(count < scoring.shots for count in shots)

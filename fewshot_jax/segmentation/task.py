@@ -22,6 +22,7 @@ from fewshot_jax.runtime import files
 from fewshot_jax.segmentation import examples, metrics, protocol
 
 Logits = Sequence[Float[np.ndarray, "queries votes _rows _columns 2"]]  # At each scale.
+_SCORES = {"miou": "mIoU", "dice": "Dice", "fb_iou": "FB-IoU", "mba": "mBA"}
 
 
 def vote(votes: Float[np.ndarray, "votes h w"], rule: str) -> Bool[np.ndarray, "h w"]:
@@ -111,8 +112,12 @@ class Segmentation:
         return {"miou_interval": intervals.interval(intervals.miou(rows))}
 
     def protocol(self, card: ModelCard, tested: examples.SegmentationExamples) -> dict[str, Any]:
-        shots = [len(tested.sampler(i).supports) for i in range(len(tested))]
-        return protocol.describe(self.settings, self.split, card, shots)
+        episodes = [tested.sampler(i) for i in range(len(tested))]
+        shots = [len(episode.supports) for episode in episodes]
+        # A file may name only some of the split's pictures, and others besides.
+        listed = {id_ for e in episodes for id_ in (*e.queries, *e.supports)}
+        pictures = listed if self.settings.eval.episode_file else ()
+        return protocol.describe(self.settings, self.split, card, shots, pictures)
 
     @staticmethod
     def display(report: dict[str, Any]) -> Display:
@@ -121,7 +126,7 @@ class Segmentation:
         return Display(
             "{method} on {benchmark}, fold {fold}, {shots}-shot, ".format(**report, **described)
             + classes,
-            {"mIoU": report["miou"], "FB-IoU": report["fb_iou"], "mBA": report["mba"]},
+            {label: report[key] for key, label in _SCORES.items()},
             {"mIoU if all were foreground": report["baselines"]["all_foreground_miou"]},
             (f"mIoU over {described['episodes']} episodes", report["miou_interval"]),
         )

@@ -10,6 +10,7 @@ from PIL import Image
 
 from fewshot_jax import backbones, command
 from fewshot_jax.experiment import workdir as workdirs
+from fewshot_jax.runtime import tensors
 from tests import tiny
 from tests.fewshot_jax import painter
 from tests.fewshot_jax.painter import contents, run
@@ -47,6 +48,10 @@ def test_a_run_leaves_its_workdir(finished):
     assert report == json.loads((finished / "reports/0001.json").read_text())
     assert (report["format_version"], report["step"], len(report["per_class"])) == (2, 4, 6)
     assert report["protocol"]["deviations"] == ["the scenes are synthetic"]
+    stored = tensors.read(finished / "model/weights.safetensors").values()
+    assert report["parameters"] == {"trained": 4, "frozen": sum(x.size for x in stored) - 4}
+    assert report["timing"]["seconds_per_episode"] > 0
+    assert report["timing"]["device"] == jax.devices()[0].device_kind
     assert report["miou_interval"] is None  # Six queries are too few.
     rows = [json.loads(line) for line in (finished / report["rows"]).read_text().splitlines()]
     assert [row["episode"] for row in rows] == list(range(6))
@@ -83,10 +88,10 @@ def test_a_model_folder_brings_its_architecture_and_scores_the_same(
     )
     with painter.registered():
         command.main("painter", ["--config=demo.py", "--mode=eval", f"--model={finished}"])
-    for name in ("report.json", "reports/0001.jsonl"):
-        assert (tmp_path / "runs/demo-fold0-1shot" / name).read_text() == (
-            finished / name
-        ).read_text()
+    both = tmp_path / "runs/demo-fold0-1shot", finished
+    assert len({(x / "reports/0001.jsonl").read_text() for x in both}) == 1
+    again, first = (json.loads((x / "report.json").read_text()) for x in both)
+    assert again | {"timing": None} == first | {"timing": None}
 
 
 def test_more_shots_need_no_training_and_earlier_reports_stay(workdir, finished):

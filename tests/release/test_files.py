@@ -75,6 +75,12 @@ def test_segment_and_match_write_what_they_wrote():
     assert_holds(read("moved/matches.json"), read("answers/matching/matches.json"), abs=rounding)
 
 
+def test_a_report_has_no_figures_that_were_not_measured_then():
+    old = report.read(Path("finished/scenes/report.json"))
+    assert old["miou"] > 0
+    assert old["dice"] is old["parameters"] is old["timing"] is None
+
+
 def test_reports_are_compared():
     def means(folder):
         with Path(folder, "comparison.csv").open(encoding="utf-8-sig") as file:

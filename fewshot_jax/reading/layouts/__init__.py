@@ -26,7 +26,7 @@ def scan(tree: Tree, layout: str, mask_kind: str) -> Found:
     found = LAYOUTS[layout].scan(tree, mask_kind)
     items = tree.distinct(found.items, lambda item: (item.picture, item.annotation))
     used = [name for item in items for name in (item.picture, item.annotation)]
-    return Found(items, found.orphans, [*found.ignored, *tree.aliases(used)])
+    return found._replace(items=items, ignored=[*found.ignored, *tree.aliases(used)])
 
 
 def choose(tree: Tree, layout: str) -> str:

@@ -61,6 +61,7 @@ class Found(NamedTuple):
     items: list[Item]
     orphans: list[str]  # Annotations without a picture.
     ignored: Sequence[Name] = ()  # Image files that are neither pictures nor their masks.
+    classes: Sequence[Any] = ()  # The keys that `Drawn` has for the ids from 1 on, in VOC's layout.
 
 
 def join(pairs: Sequence[tuple[Hashable, Mask]]) -> dict[Any, Mask]:

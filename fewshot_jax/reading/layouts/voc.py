@@ -29,7 +29,11 @@ def recognises(tree: Tree) -> bool:
 
 
 def scan(tree: Tree, kind: str) -> Found:
-    return pair(tree, functools.partial(_reader, tree, kind))
+    tables = functools.cache(functools.partial(_names, tree))
+    found = pair(tree, lambda base: _reader(tree, kind, *tables(base)))
+    first, *others = (tables(base)[0][1:] for base in mask_folders(tree))
+    agreed = all(names == first for names in others)
+    return found._replace(classes=first or range(1, voc.VOID)) if agreed else found
 
 
 def mask_folders(tree: Tree) -> dict[Name, Name]:
@@ -74,18 +78,36 @@ def _parts(tree: Tree, base: Name) -> dict[Name, str | None]:
     }
 
 
-def _reader(tree: Tree, kind: str, base: Name) -> Reader:
-    names: list[str | None] = [None, *voc.CLASSES] if _is_pascal(tree, base) else []
-    table = "PASCAL's list, which applies without a class_names.txt,"
-    if own := tree.find(base / "class_names.txt"):
-        lines = [line.strip() for line in files.read_text(tree.paths[own]).strip().splitlines()]
-        lines = [line for line in lines if line != "__ignore__"]
-        table = str(tree.paths[own])
-        require(
-            lines and lines[0].strip("_").lower() == "background",
-            f"{table} must begin with _background_, which is id 0. Add that line.",
-        )
-        names = [None, *lines[1:]]
+def _names(tree: Tree, base: Name) -> tuple[list[str | None], str]:
+    """Returns the names by id, if there are any, and where they come from."""
+    if not (own := tree.find(base / "class_names.txt")):
+        table = "PASCAL's list, which applies without a class_names.txt,"
+        return [None, *voc.CLASSES] if _is_pascal(tree, base) else [], table
+    lines = [line.strip() for line in files.read_text(tree.paths[own]).strip().splitlines()]
+    lines = [line for line in lines if line != "__ignore__"]
+    if lines and lines[0].strip("_").lower() == "background":
+        return [None, *lines[1:]], str(tree.paths[own])
+    # The first line might be another word for the background, unless the last id needs its name.
+    require(
+        lines and any(_holds(tree.paths[mask], len(lines)) for mask in _masks(tree, base)),
+        f"{tree.paths[own]} must begin with _background_, which is id 0. Add that line.",
+    )
+    return [None, *lines], str(tree.paths[own])
+
+
+def _masks(tree: Tree, base: Name) -> list[Name]:
+    folder = mask_folders(tree)[base]
+    return [name for name in tree.pictures if name.is_relative_to(folder)]
+
+
+def _holds(path: Path, id_: int) -> bool:
+    with contextlib.suppress(InputError), opened(path, str(path)) as image:
+        wanted = voc.colour(id_) if image.mode.startswith("RGB") else (id_,)
+        return bool((np.atleast_3d(np.asarray(image))[..., : len(wanted)] == wanted).all(-1).any())
+    return False
+
+
+def _reader(tree: Tree, kind: str, names: list[str | None], table: str) -> Reader:
     by_key = {key: name for i, name in enumerate(names) for key in (i, voc.colour(i))}
     ids: dict[object, int] = {voc.colour(i): i for i in range(256)}
 
@@ -107,8 +129,7 @@ def _reader(tree: Tree, kind: str, base: Name) -> Reader:
 
 def _is_pascal(tree: Tree, base: Name) -> bool:
     """People copy PASCAL's folders and file names, but not its sizes and void outlines too."""
-    folder = mask_folders(tree)[base]
-    masks = [name for name in tree.pictures if name.is_relative_to(folder)]
+    masks = _masks(tree, base)
     named_so = all(_PASCAL_NAME.fullmatch(name.stem) for name in masks)
     return named_so and any(_has_pascals_form(tree.paths[name]) for name in masks[:5])
 

@@ -222,6 +222,17 @@ def test_a_model_is_scored_on_listed_pictures_unless_it_trained_on_them(tmp_path
         painter.run(tmp_path / "scores", *flags, f"--config.data.root={own}")
 
 
+def test_on_all_of_a_folder_a_file_decides_which_pictures_are_tested(tmp_path):
+    root = classes(tmp_path / "pets", a=2, b=2, c=2, d=2)
+    config = folders.config("custom", root, data__split="all")
+    (train,) = Segmentation.open(folders.config("custom", root), "train")
+    card = ModelCard(config, train.classes, "last", 1, training_pictures=train.pictures)
+    for text, seen in [(None, 6), ("a/0 a a/1", 0), ("b/0 b b/1", 2)]:
+        path = text and str(write(tmp_path / "episodes", text))
+        (test,) = Segmentation.open(config.replace({"eval.episode_file": path}), "test")
+        assert test.protocol(card, test.for_testing(train.pictures))["seen_pictures"] == seen
+
+
 def test_a_class_that_is_called_after_its_folder_is_known_by_its_pictures(tmp_path):
     def opened_as(name):
         return Segmentation.open(folders.config("custom", tmp_path / name), "train", "test")

@@ -31,6 +31,14 @@ def test_miou_sums_within_a_class_and_averages_over_classes():
     assert summary["baselines"]["all_foreground_miou"] == 42.5  # 9/20 and 4/10.
 
 
+def test_dice_is_pooled_like_iou_and_also_averaged_over_queries():
+    rows = [row(0, 1, 1, 1, 7), row(0, 8, 0, 0, 2), row(2, 1, 0, 3, 6), row(2, 0, 0, 0, 10)]
+    summary = metrics.summarise(rows, {0: "cat", 1: "dog", 2: "cow"})
+    assert summary["per_class_dice"] == {"cat": 90, "dog": None, "cow": 40}  # 18/20 and 2/5.
+    assert summary["dice"] == 65
+    assert summary["query_dice"] == 72.5  # 2/4 and 1 for the cat, 2/5 and 1 for the cow.
+
+
 def test_sums_do_not_overflow_32_bits():
     summary = metrics.summarise([row(0, 2**30, 2**30, 0, 0)] * 8, {0: "cat"})
     assert summary["miou"] == 50

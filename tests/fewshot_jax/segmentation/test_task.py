@@ -150,6 +150,18 @@ def test_other_weights_and_batches_compile_nothing_again(caplog):
     assert caplog.text.count("Finished XLA compilation") == 3
 
 
+def test_timing_compiles_nothing_and_is_per_episode(caplog, monkeypatch):
+    scored, examples = task(batch_size=2), Listed([example(2)] * 6 * jax.device_count())
+    predictor = spread(scored)
+    evaluator.evaluate(predictor.using(weights()), scored, examples)
+    with jax.log_compiles():
+        evaluator.cost(predictor, weights(), scored, examples)
+    assert "Compiling" not in caplog.text
+    monkeypatch.setattr(evaluator.timeit, "repeat", lambda *_, **__: [9.0, 1.0, 3.0])
+    timing = evaluator.cost(predictor, weights(), scored, examples)["timing"]
+    assert timing["seconds_per_episode"] == 3 / (2 * jax.device_count())
+
+
 def test_a_batch_starts_before_the_one_before_it_is_fetched(monkeypatch):
     events, answer, fetch = [], Predictor.answer, devices.own_share
     monkeypatch.setattr(Predictor, "answer", lambda *a: events.append("start") or answer(*a))
