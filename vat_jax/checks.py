@@ -25,9 +25,9 @@ def check_network(config: ConfigDict) -> None:
 
 def check_segmentation(config: ConfigDict) -> None:
     require(
-        config.train.shots == config.train.queries == 1,
-        "VAT trains on one support and one query. Leave train.shots and train.queries at 1, "
-        "and set shots or eval.shots to score it with more.",
+        config.train.queries == 1,
+        "VAT trains on one query in each episode. Leave train.queries at 1, and raise "
+        "train.batch_size for more queries in a step.",
     )
     priors, groups = config.model.priors, backbones.features(config.backbone.name)
     if not priors.features:

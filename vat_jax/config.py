@@ -84,7 +84,7 @@ def default_config() -> ConfigDict:
     config.backbone.name = "resnet101"
     config.backbone.weights = "timm/resnet101.tv_in1k"
     config.data.photometric = True  # The paper: none.
-    config.train.shots = 1  # More shots only vote, at test time.
+    config.train.shots = 1  # As published, whatever `shots` it is scored with.
     config.train.batch_size = 16
     config.train.micro_batch = 2
     return config

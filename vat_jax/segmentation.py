@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import einops
@@ -9,13 +10,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float, Int, Key
 
 from fewshot_jax.backbones import Features
 from fewshot_jax.layers import cross_entropy
 from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Pictures, Tree, Valid, Variables
 from vat_jax import memory
 from vat_jax.model import VAT, Logits
+
+Index = int | Int[Array, ""]
 
 
 class Supports(NamedTuple):
@@ -56,19 +59,40 @@ class VATMethod:
         return optax.adamw(rate, weight_decay=self.weight_decay)
 
     def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
-        """Cross-entropy at the input size. An episode is one support and one query."""
+        """Cross-entropy at the input size, of the shots' mean probability for the one query."""
         memory.check(self.model, self.device_bytes, len(batch.masks), training=True)
-        variables = Variables(params, state)
-        features = batch.features or self.encode(variables, batch.pictures)
-        features = jax.tree.map(lambda f: f.astype(self.backbone.dtype), features)
-        first = jax.tree.map(lambda x: x[:, :1], (features, batch.masks, batch.valid))
-        extra = self.condition(variables, *first).extra
-        model = self.model.bind({"params": params})
-        logits = model(_at(1, features), _at(0, features), batch.masks[:, 0], keys, *extra)
-        truth = batch.masks[:, 1]
+        losses = self._losses(Variables(params, state), batch, keys)
+        valid = batch.valid[:, : batch.shots, None, None]
+        pooled = -jax.nn.logsumexp(-losses, axis=1, b=valid / valid.sum(1, keepdims=True))
+        truth, labelled = _at(batch.shots, (batch.masks, batch.labelled))
         # Void keeps its place in the mean, so a pixel weighs the same in any episode or pass.
-        weights = jnp.where(truth, self.foreground_weight, 1.0) * batch.labelled[:, 1]
-        return (weights * cross_entropy(logits, truth)).mean(), (state, {})
+        weights = jnp.where(truth, self.foreground_weight, 1.0) * labelled
+        return (weights * pooled).mean(), (state, {})
+
+    def _losses(
+        self, variables: Variables, batch: Batch, keys: Keys
+    ) -> Float[Array, "batch shots h w"]:
+        """Returns each shot's own loss. Memory holds one support's features and volumes."""
+        shots, known = batch.shots, batch.features
+        if shots == 1:  # The pair shares one pass of the backbone.
+            known = known or self.encode(variables, batch.pictures)
+
+        def features(i: Index) -> Features:
+            if known:
+                return jax.tree.map(lambda f: f.astype(self.backbone.dtype), _at(i, known))
+            return _at(0, self.encode(variables, _at(i, batch.pictures)[:, None]))
+
+        # The compiler drops whichever of these features `extra` does not need: for VAT, all.
+        supports = _in_turn(features, shots), batch.masks[:, :shots], batch.valid[:, :shots]
+        extra = self.condition(variables, *supports).extra
+        query = features(shots)
+
+        def loss(i: Index) -> Float[Array, "batch h w"]:
+            model = self.model.bind({"params": variables.params})
+            logits = model(query, features(i), _at(i, batch.masks), keys, *extra)
+            return cross_entropy(logits, batch.masks[:, shots])
+
+        return _in_turn(loss, shots)
 
     def encode(self, variables: Variables, pictures: Pictures) -> Features:
         flat = einops.rearrange(pictures, "b n h w c -> (b n) h w c")
@@ -98,5 +122,13 @@ class VATMethod:
         return self.model.bind({"params": params})(query, support, mask, None, *extra)
 
 
-def _at(index: int, tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: x[:, index], tree)
+def _at(index: Index, tree: Tree) -> Tree:
+    return jax.tree.map(lambda x: jnp.asarray(x)[:, index], tree)
+
+
+def _in_turn(function: Callable[[Index], Tree], count: int) -> Tree:
+    """Stacks the results on axis 1. The backward pass runs each of several turns again."""
+    if count == 1:
+        return jax.tree.map(lambda x: x[:, None], function(0))
+    results = jax.lax.map(jax.checkpoint(function, prevent_cse=False), jnp.arange(count))
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), results)
