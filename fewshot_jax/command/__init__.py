@@ -25,8 +25,9 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
             if not hosts.is_first():
                 stack.enter_context(log_level("fewshot_jax", logging.ERROR))
         config = flags.load_config(options.config, method)
+        trains = config.train.steps != 0  # Asking the method would import JAX.
         require(
-            config.method in (method, *also),
+            config.method in (method, *also) or not trains,
             f"{options.config} is a config of {config.method}, and this command runs {method}. "
             f"Use {config.method}'s own main module.",
         )
@@ -35,7 +36,7 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
         config.update_from_flattened_dict(overrides)
         name = f"{Path(options.config).stem}-fold{config.fold}-{config.shots}shot"
         workdir, folder = options.workdir or Path("runs", name), None
-        if options.mode == "eval" or options.model:
+        if options.model or (options.mode == "eval" and trains):
             hint = "A default workdir is named after `shots`: to score with more, set eval.shots."
             folder = locating.find(options.model or workdir, "" if options.model else hint)
 

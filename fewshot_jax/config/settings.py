@@ -70,7 +70,8 @@ class Data:
 
 @dataclasses.dataclass(frozen=True)
 class Train:
-    steps: int = _key(None, Role.NEITHER, _COUNT)  # As many as `epochs` take, once data is open.
+    # As many as `epochs` take, once data is open. 0 in the config of a method without training.
+    steps: int = _key(None, Role.NEITHER, Range(0, 2**31 - 1))
     epochs: int = _key(1, Role.NEITHER, _COUNT)
     batch_size: int = _key(1, Role.TRAINING, _COUNT)  # Episodes, over all devices.
     micro_batch: int | None = _key(None, Role.NEITHER, _COUNT)  # The most on a device at a time.

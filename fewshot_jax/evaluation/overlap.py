@@ -59,7 +59,8 @@ def find(
 
 
 def knows_classes(card: ModelCard) -> bool:
-    return bool(card.training_classes) and UNKNOWN not in card.training_classes
+    listed = bool(card.training_classes) and UNKNOWN not in card.training_classes
+    return listed or card.step == 0
 
 
 def warn(seen: Sequence[str]) -> None:

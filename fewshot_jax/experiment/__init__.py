@@ -42,11 +42,15 @@ def train_and_evaluate(
     """Trains or resumes, writes `workdir/model`, and returns the report.
 
     With a model `folder`, whose architecture `config` must describe, it fine-tunes that model.
+    A method without training is merely scored.
     """
     # First what is quick to check, since preparing the data may take long.
     settings, mesh = _read(config), devices.make_mesh()
-    hosts.on_first(lambda: workdirs.check_training(workdir, settings))
     method = methods.build(settings)
+    if not methods.trains(method):
+        return evaluate(config, workdir, folder)
+    require(settings.train.steps != 0, f"train.steps is 0, and {settings.method} needs at least 1.")
+    hosts.on_first(lambda: workdirs.check_training(workdir, settings))
     layout = training_layout(method, settings.train, mesh)
     methods.shapes(method, settings)
     base = _matching_card(settings, folder) if folder else None
@@ -62,10 +66,7 @@ def train_and_evaluate(
     for_training = train.for_training(steps, layout.own_pictures(plan.shots + plan.queries))
     for_validation, for_testing = val.for_validation(), test.for_testing(card.training_pictures)
 
-    if folder:
-        start = model_folder.read_variables(folder, method, settings)
-    else:
-        start = backbones.load(settings.backbone.name, settings.backbone.weights, settings.seed)
+    start = model_folder.read_variables(folder, method, settings) if folder else _backbone(settings)
     _require_same_inputs(settings, start, train, val, test)
     predictor = Predictor.spread(method, settings, mesh)
 
@@ -86,10 +87,20 @@ def train_and_evaluate(
 
 
 @terminal.root_logger_kept()
-def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[str, Any]:
-    """Scores the model in `folder`, whose architecture `config` must describe."""
+def evaluate(
+    config: ConfigDict, workdir: Location, folder: Location | None = None
+) -> dict[str, Any]:
+    """Scores the model in `folder`, whose architecture `config` must describe.
+
+    A method without training needs no folder.
+    """
     settings = _read(config)
-    card = _matching_card(settings, folder)
+    card = _matching_card(settings, folder) if folder else ModelCard.untrained(settings)
+    method = methods.build(settings)
+    require(
+        folder or not methods.trains(method),
+        f"{settings.method} must be trained before it is scored. Give a model folder.",
+    )
     hosts.on_first(lambda: workdirs.check_evaluation(workdir, settings, folder))
     require(
         settings.eval.checkpoint == "last" or card.checkpoint != "last",
@@ -97,8 +108,10 @@ def evaluate(config: ConfigDict, workdir: Location, folder: Location) -> dict[st
         "training command with eval.checkpoint=best: nothing is trained again. To score it as it "
         "is, set eval.checkpoint=last.",
     )
-    method = methods.build(settings)
-    variables = model_folder.read_variables(folder, method, settings)
+    if folder:
+        variables = model_folder.read_variables(folder, method, settings)
+    else:
+        variables = method.init(jax.random.key(settings.seed), _backbone(settings))
     (test,) = task_of(settings).open(settings, "test")
     examples = test.for_testing(card.training_pictures)
     _require_same_inputs(settings, variables, test)
@@ -118,6 +131,10 @@ def _read(config: ConfigDict) -> Settings:
     settings = resolve(config)
     hosts.require_same(lambda: settings.select(~(Role.LOCAL | Role.PATH)))
     return settings
+
+
+def _backbone(settings: Settings) -> Tree:
+    return backbones.load(settings.backbone.name, settings.backbone.weights, settings.seed)
 
 
 def _require_same_inputs(settings: Settings, weights: Tree, *splits: Task) -> None:

@@ -40,12 +40,13 @@ def check_training(workdir: Location, settings: Settings) -> None:
         )
 
 
-def check_evaluation(workdir: Location, settings: Settings, model: Location) -> None:
+def check_evaluation(workdir: Location, settings: Settings, model: Location | None) -> None:
     """Keeps a run's reports to its own model and its own held-out classes."""
     if saved := _read(workdir):
         require(
-            files.resolved(model) == files.resolved(workdir / "model"),
-            f"{workdir} holds the run of another model than {model}. Pass another --workdir.",
+            model and files.resolved(model) == files.resolved(workdir / "model"),
+            f"{workdir} holds the run of another model than {model or settings.method}. Pass "
+            "another --workdir.",
         )
         _check_keys(workdir, saved, settings, Role.SPLIT)
 

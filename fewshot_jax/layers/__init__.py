@@ -33,6 +33,17 @@ def resize(
     return x
 
 
+def coverage(masks: Bool[Array, "*batch H W"], grid: Sequence[int]) -> Float[Array, "*batch h w"]:
+    """Returns the share of each cell that the mask covers, so that no object is too small."""
+
+    def shares(old: int, new: int) -> Float[np.ndarray, "new old"]:
+        borders = np.arange(new + 1)[:, None] * old / new
+        return np.diff(np.clip(borders - np.arange(old), 0, 1), axis=0) * new / old
+
+    rows, columns = map(shares, masks.shape[-2:], grid)
+    return jnp.einsum("iy,...yx,jx->...ij", rows, masks, columns, precision="highest").clip(0, 1)
+
+
 def cross_entropy(
     logits: Float[Array, "*batch rows columns 2"], masks: Bool[Array, "*batch h w"]
 ) -> Float[Array, "*batch h w"]:

@@ -26,6 +26,11 @@ def task(settings: Settings) -> str:
     return getattr(config.method_module(settings.method), "TASK", "segmentation")
 
 
+def trains(method: Method) -> bool:
+    """A method without a `loss` is scored as `init` makes it."""
+    return hasattr(method, "loss")
+
+
 def check_task(settings: Settings, wanted: str, folder: Location) -> None:
     require(
         task(settings) == wanted,

@@ -37,6 +37,11 @@ class ModelCard:
     backbone: Reference | None = None  # Of the folder that it came from, if that did not hold it.
     training_pictures: frozenset[str] = frozenset({UNKNOWN})  # Digests of their pixels.
 
+    @classmethod
+    def untrained(cls, settings: Settings) -> "ModelCard":
+        """Of a method without training, which is known to have seen no class and no picture."""
+        return cls(settings, [], "none, since nothing is trained", 0, None, frozenset())
+
     def tuned_from(self, base: "ModelCard") -> "ModelCard":
         """A fine-tuned model has also seen all that its base saw."""
         classes = dict.fromkeys([*(base.training_classes or [UNKNOWN]), *self.training_classes])

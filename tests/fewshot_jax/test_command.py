@@ -153,7 +153,7 @@ def test_a_model_under_tafts_protocol(workdir):
         ("--config=taft_demo", "is a config of taft"),
         ("--config.train.step=3", "Did you mean --config.train.steps?"),
         ("--config.train.steps=many", "must be a whole number"),
-        ("--config.train.steps=0", "train.steps is 0. It must be from 1"),
+        ("--config.train.steps=0", "train.steps is 0, and vat needs at least 1"),
         ("--config.model.grids=(4.5,)", "must be a tuple such as"),
         ("--config.data.photometric=maybe", "must be true or false"),
         ("--config.optimizer.learning_rate=nan", "learning_rate is nan"),

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from fewshot_jax.backbones import Features
+from fewshot_jax.layers import coverage
 from fewshot_jax.layers.correlation import Blocks, Correlation, Embedded, Volume, correlate
 from fewshot_jax.protocols import Keys, Masks, Pictures, Tree, Valid, Variables
 from vat_jax.lite import edges
-from vat_jax.lite.priors import Classifiers, Priors, coverage, fit
+from vat_jax.lite.priors import Classifiers, Priors, fit
 from vat_jax.model import VAT, Logits, Mask
 from vat_jax.segmentation import Supports, VATMethod
 

@@ -9,12 +9,11 @@ import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Bool, Float
 
 from fewshot_jax.backbones import Features
-from fewshot_jax.layers import EPSILON, resize
+from fewshot_jax.layers import EPSILON, coverage, resize
 from fewshot_jax.layers.correlation import Blocks, unit
 from fewshot_jax.protocols import Valid
 
@@ -25,17 +24,6 @@ Maps = Sequence[Float[Array, "batch positions positions"]]
 
 _RIDGE = 0.01  # Beside a covariance whose trace is 1.
 _GAIN = 4.0  # Cosines seldom pass 0.5.
-
-
-def coverage(masks: Bool[Array, "*batch H W"], grid: Sequence[int]) -> Float[Array, "*batch h w"]:
-    """Returns the share of each cell that the mask covers, so that no object is too small."""
-
-    def shares(old: int, new: int) -> Float[np.ndarray, "new old"]:
-        borders = np.arange(new + 1)[:, None] * old / new
-        return np.diff(np.clip(borders - np.arange(old), 0, 1), axis=0) * new / old
-
-    rows, columns = map(shares, masks.shape[-2:], grid)
-    return jnp.einsum("iy,...yx,jx->...ij", rows, masks, columns, precision="highest").clip(0, 1)
 
 
 def fit(

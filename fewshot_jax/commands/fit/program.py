@@ -41,6 +41,9 @@ def steps(settings: Settings, mesh: Mesh, platform: str, stage: Stage[T]) -> dic
 
 def _steps(settings: Settings, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]]:
     train, method = settings.train, methods.build(settings)
+    if not methods.trains(method):
+        state = TrainState(*methods.shapes(method, settings), ())
+        return {"evaluation": _evaluation(method, state, settings, mesh, stage)}
     layout = training_layout(method, train, mesh)
     # Only the data knows how many steps its epochs take. They change no shape.
     optimizer = method.optimizer(train.steps or train.epochs)
