@@ -32,7 +32,7 @@ def get_config() -> ConfigDict:
     config.optimizer.learning_rate = 2e-3
     config.train.steps = 300
     config.train.batch_size = 4
-    config.train.micro_batch = None
+    config.train.micro_batch = 4  # So small a model fits any device.
     config.train.eval_every = 100
     config.eval.validation_episodes = 60
     config.eval.episodes = 300

@@ -32,7 +32,7 @@ def get_config() -> ConfigDict:
     config.optimizer.learning_rate = 1e-3
     config.train.steps = 1000
     config.train.batch_size = 4
-    config.train.micro_batch = None
+    config.train.micro_batch = 4  # So small a model fits any device.
     config.train.checkpoint_every = 250
     config.train.eval_every = 500
     config.eval.validation_episodes = 100

@@ -33,25 +33,27 @@ class Counter:
 class Values:
     shots = 1
 
-    def __init__(self, values):
-        self.values = values
+    def __init__(self, values, each=1):
+        self.values, self.batch = values, each * jax.device_count()
 
     def __len__(self):
-        return len(self.values) * jax.device_count()
+        return len(self.values) * self.batch
 
     def __getitem__(self, index):
-        pictures = np.full((2, 1, 1, 3), self.values[index // jax.device_count()], np.uint8)
+        pictures = np.full((2, 1, 1, 3), self.values[index // self.batch], np.uint8)
         return Example(pictures, np.zeros((2, 1, 1), bool), None)
 
 
-def train(workdir, values, validate=None, checkpoint="last", eval=(), data=None, **settings):
+def train(
+    workdir, values, validate=None, checkpoint="last", eval=(), data=None, each=1, **settings
+):
     config = base_config("counter")
     config.train.update({"steps": len(values), "eval_every": 0, **settings})
-    config.train.batch_size = jax.device_count()
+    config.train.batch_size = each * jax.device_count()
     config.eval.update(dict(eval, checkpoint=checkpoint))
     config = resolve(config)
     layout = training_layout(Counter(), config.train, devices.make_mesh())
-    examples = Values(values)
+    examples = Values(values, each)
     variables, step = loop.train(Counter(), {}, examples, validate, layout, config, workdir, data)
     return float(variables.params["w"]), step
 

@@ -31,7 +31,8 @@ def unbroken(method, tmp_path_factory):
 
 def assert_same(workdir, unbroken):
     def log(folder):
-        return [x | {"episodes_per_second": 0} for x in lines(folder / "metrics.jsonl")]
+        untimed = {"episodes_per_second": 0, "input_wait": 0}
+        return [x | untimed for x in lines(folder / "metrics.jsonl")]
 
     weights = "model/weights.safetensors"
     assert (workdir / weights).read_bytes() == (unbroken / weights).read_bytes()

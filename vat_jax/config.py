@@ -86,5 +86,4 @@ def default_config() -> ConfigDict:
     config.data.photometric = True  # The paper: none.
     config.train.shots = 1  # As published, whatever `shots` it is scored with.
     config.train.batch_size = 16
-    config.train.micro_batch = 2
     return config

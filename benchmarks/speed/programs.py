@@ -27,7 +27,7 @@ def configure(name: str | None, dtype: str, precision: str, batch: int, zoom: fl
     config.backbone.name = config.backbone.name if name else "resnet50"
     config.backbone.weights, config.backbone.by_reference = "random", False
     config.dtype, config.precision = dtype, precision
-    config.train.batch_size, config.train.micro_batch = batch, None  # The authors' has one pass.
+    config.train.batch_size, config.train.micro_batch = batch, batch  # The authors' has one pass.
     for part in (config.model, config.model.decoder):
         part.grids = tuple(round(zoom * grid) for grid in part.grids)
     return resolve(config)

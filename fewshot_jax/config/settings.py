@@ -74,7 +74,8 @@ class Train:
     steps: int = _key(None, Role.NEITHER, Range(0, 2**31 - 1))
     epochs: int = _key(1, Role.NEITHER, _COUNT)
     batch_size: int = _key(1, Role.TRAINING, _COUNT)  # Episodes, over all devices.
-    micro_batch: int | None = _key(None, Role.NEITHER, _COUNT)  # The most on a device at a time.
+    # The most on a device at a time. Unset, it follows from the device's memory.
+    micro_batch: int | None = _key(None, Role.NEITHER, _COUNT)
     shots: int = _segmentation(None, Role.TRAINING, _COUNT)  # `shots`.
     queries: int = _segmentation(1, Role.TRAINING, _COUNT)
     sampler: str = _segmentation("lines", Role.TRAINING, ("lines", "classes"))

@@ -20,6 +20,7 @@ class Layout(NamedTuple):
     batch: NamedSharding
     passes: int = 1  # Of gradient accumulation.
     picture_multiple: int = 1  # What each episode's pictures are padded to.
+    adaptable: bool = False  # Each pass has one episode a device, unless memory allows more.
 
     def own_pictures(self, count: int) -> slice:
         """Returns which of an episode's pictures this host's devices take."""
@@ -55,5 +56,6 @@ def training_layout(method: Method, train: Train, mesh: Mesh) -> Layout:
         f"of {mesh.size}. To keep this batch, give each --config.fold a slice of "
         f'{math.gcd(train.batch_size, mesh.size)} devices: see "A large slice" in docs/launch.md.',
     )
-    at_once = max(n for n in range(1, (train.micro_batch or share) + 1) if share % n == 0)
-    return Layout(replicated(mesh), by_episode(mesh), passes=share // at_once)
+    most = share if method.trains_statistics else train.micro_batch
+    at_once = max(n for n in range(1, min(most or 1, share) + 1) if share % n == 0)
+    return Layout(replicated(mesh), by_episode(mesh), share // at_once, adaptable=most is None)

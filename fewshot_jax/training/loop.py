@@ -12,12 +12,11 @@ from jaxtyping import Array, Key
 
 from fewshot_jax.config.keys import Role
 from fewshot_jax.config.settings import Settings, Train
-from fewshot_jax.data import loader
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.protocols import Examples, Logs, Method, Tree, Variables
 from fewshot_jax.runtime import devices, files, hosts, stopping
 from fewshot_jax.runtime.files import Location
-from fewshot_jax.training import ranking
+from fewshot_jax.training import feed, ranking, sizing
 from fewshot_jax.training.checkpoints import Checkpoints
 from fewshot_jax.training.feature_cache import WithFeatures
 from fewshot_jax.training.layout import Layout
@@ -68,8 +67,11 @@ def train(
 
         if settings.train.cache_features:  # On the host, since each step takes over its state.
             examples = WithFeatures(examples, method, jax.device_get(state.variables))
-        steps = _steps(method, optimizer, examples, layout, settings, key, step, state)
-        with Monitor(workdir, step, settings.train) as monitor, contextlib.closing(steps):
+        monitor = Monitor(workdir, step, settings.train)
+        steps = _steps(
+            method, optimizer, examples, layout, settings, key, step, state, monitor.add_wait
+        )
+        with monitor, contextlib.closing(steps):
             for earlier in _to_score(checkpoints.scores, validation, step, settings):
                 if earlier == step:
                     monitor.add_scores(step, score(step, state))
@@ -152,25 +154,26 @@ def _steps(
     key: Key[Array, ""],
     done: int,
     state: TrainState,
+    idled: Callable[[float], None],
 ) -> Generator[Progress, None, None]:
     """Starts each step after `done` without waiting for it. The next step reuses its memory."""
-    update = devices.in_step(jit_step(method, optimizer, layout))
-    size = settings.train.batch_size
-    share = layout.own_episodes(size)
     if done >= settings.train.steps:
         return
-    with loader.groups(examples, size, settings.data.threads, done, share) as groups:
-        collate = functools.partial(
-            loader.collate, shots=examples.shots, pictures=layout.picture_multiple
+    program = functools.cache(functools.partial(jit_step, method, optimizer))
+    with feed.batches(examples, layout, settings, done) as take:
+        batch, seconds = take(state)
+        idled(seconds)
+        layout = sizing.fewest_passes(
+            layout, lambda tried: program(tried).lower(state, batch, key, done), sizing.room()
         )
-        batches = (layout.assemble(collate(group)) for group in groups)
-        batch = next(batches)
+        update = devices.in_step(program(layout))
         for step in range(done, settings.train.steps):
             state, logs = update(state, batch, key, step)
             yield step + 1, state, logs
-            # A host that cannot read repeats its batch until all have stopped. Nothing is saved.
+            # A host that cannot read repeats a batch until all have stopped. Nothing is saved.
             with hosts.between_steps():
-                batch = next(batches, batch)
+                batch, seconds = take(logs)
+                idled(seconds)
 
 
 class _Due(NamedTuple):

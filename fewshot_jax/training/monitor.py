@@ -38,7 +38,7 @@ class Monitor:
         self._profiler = contextlib.ExitStack()
         # A trace begins after the first step, which would show only compilation.
         self._traced = range(start + 1, start + 1 + train.profile_steps)
-        self._since = time.monotonic()
+        self._since, self._waited = time.monotonic(), 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -60,6 +60,10 @@ class Monitor:
             if step == self._traced.start:
                 self._profiler.enter_context(jax.profiler.trace(self._book.folder))
 
+    def add_wait(self, seconds: float) -> None:
+        """Counts time in which the devices had no batch to work on."""
+        self._waited += seconds
+
     def write(self) -> None:
         """Logs the means since the last call. Stops the run if a value is not finite."""
         if not self._pending:
@@ -68,12 +72,15 @@ class Monitor:
         for step, logs in pending.items():
             _require_finite(step, logs)
         means = jax.tree.map(lambda *values: float(np.mean(values)), *pending.values())
-        rate = len(pending) * self._batch_size / (time.monotonic() - self._since)
-        self._bar.set_postfix(loss=means["loss"], episodes_per_s=rate, refresh=False)
+        seconds = max(time.monotonic() - self._since, 1e-9)
+        rate, wait = len(pending) * self._batch_size / seconds, self._waited / seconds
+        shown = {"loss": means["loss"], "episodes_per_s": rate, "input_wait": f"{wait:.0%}"}
+        self._bar.set_postfix(shown, refresh=False)
         if self._book:
+            speed = {"episodes_per_second": rate, "input_wait": wait}
             with hosts.between_steps():
-                self._book.append(max(pending), means | {"episodes_per_second": rate})
-        self._since = time.monotonic()
+                self._book.append(max(pending), means | speed)
+        self._since, self._waited = time.monotonic(), 0.0
 
     def add_scores(self, step: int, scores: dict[str, float]) -> None:
         if self._book:

@@ -1,6 +1,7 @@
 """One optimiser step, as a pure function."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, Key
 
-from fewshot_jax.protocols import Batch, Logs, Method, Tree, Variables
+from fewshot_jax.errors import require
+from fewshot_jax.protocols import Batch, Logs, Loss, Method, Tree, Variables
 from fewshot_jax.training.layout import Layout
 
 
@@ -55,10 +57,18 @@ def train_step(
 ) -> tuple[TrainState, Logs]:
     """Takes step number `step`, counted from 0, with gradients accumulated over `passes`."""
 
+    def loss(params: Tree, batch: Batch, keys: Key[Array, " batch"]) -> Loss:
+        value, (state, logs) = method.loss(params, old.state, batch, keys)
+        require(
+            passes == 1 or all(map(operator.is_, *map(jax.tree.leaves, (state, old.state)))),
+            "This method's loss changes its state, which gradient accumulation would lose. Give "
+            "the method trains_statistics = True, or set train.micro_batch to train.batch_size.",
+        )
+        return value, (state, {"loss": value, **logs})
+
     def gradient(batch: Batch, keys: Key[Array, " batch"]) -> tuple[Tree, Logs, Tree]:
-        grad = jax.value_and_grad(method.loss, has_aux=True)
-        (loss, (state, logs)), gradients = grad(old.params, old.state, batch, keys)
-        return gradients, {"loss": loss, **logs}, state
+        gradients, (state, logs) = jax.grad(loss, has_aux=True)(old.params, batch, keys)
+        return gradients, logs, state
 
     # Keys follow the global episode index, so dropout is the same however a batch is divided.
     size = len(batch.pictures)

@@ -18,6 +18,7 @@ from fewshot_jax.models.predictor import Predictor, input_shapes
 from fewshot_jax.protocols import Batch, Method, Tree
 from fewshot_jax.runtime import devices
 from fewshot_jax.training.layout import training_layout
+from fewshot_jax.training.sizing import fewest_passes
 from fewshot_jax.training.step import TrainState, initial_state, jit_step
 
 T = TypeVar("T")
@@ -31,15 +32,20 @@ class Step(NamedTuple, Generic[T]):
     passes: int = 1
 
 
-def steps(settings: Settings, mesh: Mesh, platform: str, stage: Stage[T]) -> dict[str, Step[T]]:
-    """Lowers or exports, as `stage` does, the steps that a run with these settings takes."""
+def steps(
+    settings: Settings, mesh: Mesh, platform: str, stage: Stage[T], capacity: float = 0
+) -> dict[str, Step[T]]:
+    """Lowers or exports, as `stage` does, the steps that a run with these settings takes.
+
+    Given a device's `capacity` in bytes, it compiles to choose the micro-batch as a run would.
+    """
     context = contextvars.copy_context()
     context.run(devices.target.set, platform)
     with jax.default_matmul_precision(settings.precision):
-        return context.run(_steps, settings, mesh, stage)
+        return context.run(_steps, settings, mesh, stage, capacity)
 
 
-def _steps(settings: Settings, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]]:
+def _steps(settings: Settings, mesh: Mesh, stage: Stage[T], capacity: float) -> dict[str, Step[T]]:
     train, method = settings.train, methods.build(settings)
     if not methods.trains(method):
         state = TrainState(*methods.shapes(method, settings), ())
@@ -59,7 +65,9 @@ def _steps(settings: Settings, mesh: Mesh, stage: Stage[T]) -> dict[str, Step[T]
     if train.cache_features:
         features = jax.eval_shape(method.encode, state.variables, batch.pictures)
         batch = dataclasses.replace(batch, features=jax.tree.map(_cached, features))
-    training = stage(jit_step(method, optimizer, layout))(state, batch, key, 0)
+    program = functools.cache(functools.partial(jit_step, method, optimizer))
+    layout = fewest_passes(layout, lambda x: program(x).lower(state, batch, key, 0), capacity)
+    training = stage(program(layout))(state, batch, key, 0)
     return {
         "training": Step([(training, 0)], batch.pictures.shape, layout.batch, layout.passes),
         "evaluation": _evaluation(method, state, settings, mesh, stage),

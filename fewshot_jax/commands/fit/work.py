@@ -17,7 +17,8 @@ _REMEDIES = {
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
     chips = topology.describe(options.topology)
-    steps = program.steps(settings, devices.make_mesh(chips), chips[0].platform, lambda f: f.lower)
+    mesh, capacity = devices.make_mesh(chips), topology.capacity(chips[0])
+    steps = program.steps(settings, mesh, chips[0].platform, lambda f: f.lower, capacity)
     print(summary.table(summary.machine(chips)))
     for name, step in steps.items():
         print(f"\nThe {name} step\n{summary.table(summary.plan(step))}", flush=True)
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
             options.hlo.write_text(hlo, encoding="utf-8")
 
         uses = map(summary.needs, compiled, (idle for _, idle in step.programs))
-        needs, capacity = max(uses, key=lambda n: sum(n.values())), topology.capacity(chips[0])
+        needs = max(uses, key=lambda n: sum(n.values()))
         print(summary.table(summary.memory(needs, capacity)))
         require(sum(needs.values()) <= capacity, refusal)  # The compiler knows of no idle state.
         print("\nOn each device in a step, with the body of each loop counted once:")

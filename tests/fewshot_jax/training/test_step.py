@@ -35,7 +35,7 @@ def layout(batch_size, micro_batch, trains_statistics=False):
 
 @pytest.mark.parametrize(
     ("batch_size", "micro_batch", "passes"),
-    [(16, None, 1), (16, 2, 2), (16, 3, 2), (20, 2, 5), (4, 8, 1)],
+    [(16, None, 4), (16, 4, 1), (16, 2, 2), (16, 3, 2), (20, 2, 5), (4, 8, 1)],
 )
 def test_passes_keep_each_device_within_its_micro_batch(batch_size, micro_batch, passes):
     assert layout(batch_size, micro_batch).passes == passes
@@ -50,3 +50,16 @@ def test_a_batch_must_divide_unless_its_pictures_can_spread():
 def test_accumulation_is_refused_where_batch_norm_trains():
     with pytest.raises(InputError, match="would change this method's BatchNorm"):
         layout(8, 1, trains_statistics=True)
+    assert layout(8, None, trains_statistics=True).passes == 1
+
+
+def test_accumulation_does_not_drop_a_changed_state_in_silence():
+    def loss(params, state, batch, keys):
+        return params, (state + 1, {})
+
+    method, optimizer = types.SimpleNamespace(loss=loss), optax.sgd(1.0)
+    state = TrainState(jax.numpy.zeros(()), jax.numpy.zeros(()), optimizer.init(0.0))
+    inputs = state, tiny.batch(2), jax.random.key(0), 0
+    jax.eval_shape(functools.partial(train_step, method, optimizer, passes=1), *inputs)
+    with pytest.raises(InputError, match="loss changes its state"):
+        jax.eval_shape(functools.partial(train_step, method, optimizer, passes=2), *inputs)

@@ -201,9 +201,8 @@ def test_one_chip_has_no_collectives(tmp_path):
 @pytest.mark.slow
 def test_both_steps_are_reported_and_either_may_not_fit(monkeypatch, tmp_path, capsys):
     """The CPU's compiler stands in for libtpu."""
-    capacities = iter([2**34, 2**34, 2**34, 1000])
     monkeypatch.setattr("fewshot_jax.commands.fit.topology.describe", lambda _: jax.devices()[:1])
-    monkeypatch.setattr("fewshot_jax.commands.fit.topology.capacity", lambda chip: next(capacities))
+    monkeypatch.setattr("fewshot_jax.commands.fit.topology.capacity", lambda chip: 2**34)
     steps, lower = {}, program.steps  # Lowered and compiled once, for both commands.
     monkeypatch.setattr(program, "steps", lambda *a: steps or steps.update(lower(*a)) or steps)
     command = ["fit", "--config=taft_demo", "--topology=cpu", *tiny.TAFT]
@@ -219,6 +218,7 @@ def test_both_steps_are_reported_and_either_may_not_fit(monkeypatch, tmp_path, c
     assert "train_step" in (tmp_path / "hlo").read_text()
     assert "taft_demo fits on cpu" in printed
 
+    monkeypatch.setattr(summary, "needs", lambda _, idle: {"State": 2**35 if idle else 1})
     with pytest.raises(SystemExit, match=r"does not fit on cpu in evaluation.*eval.batch_size"):
         cli.main(command)
     assert "fits" not in capsys.readouterr().out
