@@ -1,4 +1,8 @@
-"""DINOv2's vision transformer (Oquab et al.), as the hub's `facebook/dinov2-*` hold it."""
+"""DINOv2's vision transformer (Oquab et al.), as the hub's `facebook/dinov2-*` hold it.
+
+Its registers (Darcet et al.) are further tokens, which take over the work that otherwise leaves
+artefacts in a few patches.
+"""
 
 import functools
 
@@ -21,7 +25,7 @@ _EPSILON = 1e-6
 
 _TORCH_NAMES: Renames = (
     (r"^params/", ""),
-    (r"^(cls_token|position_embeddings)", r"embeddings/\1"),
+    (r"^(cls_token|register_tokens|position_embeddings)", r"embeddings/\1"),
     (r"^patches", "embeddings/patch_embeddings/projection"),
     (r"^norm/", "layernorm/"),
     (r"^block(\d+)", r"encoder/layer/\1"),
@@ -71,6 +75,7 @@ class DINOv2(nn.Module):
     dim: int
     depth: int
     heads: int
+    registers: int = 0
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
@@ -98,32 +103,42 @@ class DINOv2(nn.Module):
         groups = {"early": outputs[:n], "middle": outputs[n:-n], "late": outputs[-n:]}
         groups["top"] = [outputs[-n], *values[-2:], outputs[-1]]
         grid = (batch, rows, columns, self.dim)
-        return {name: tuple(t[:, 1:].reshape(grid) for t in ts) for name, ts in groups.items()}
+        first = 1 + self.registers
+        return {name: tuple(t[:, first:].reshape(grid) for t in ts) for name, ts in groups.items()}
 
     def _embed(self, x: Float[Array, "batch rows columns dim"]) -> Tokens:
-        """Adds the positions, and puts the class token first."""
+        """Adds the positions, and puts the class token and any registers first."""
         batch, rows, columns, dim = x.shape
         init = nn.initializers.normal(0.02)
         token = self.param("cls_token", init, (1, 1, dim))
         table = self.param("position_embeddings", init, (1, 1 + _TRAINED_GRID**2, dim))
-        positions = jnp.einsum(
-            "ir,jc,rcd->ijd",
-            bicubic_matrix(_TRAINED_GRID, rows),
-            bicubic_matrix(_TRAINED_GRID, columns),
-            table[0, 1:].reshape(_TRAINED_GRID, _TRAINED_GRID, dim),
-        )
-        token = jnp.broadcast_to(token + table[:, :1], (batch, 1, dim))
-        return jnp.concatenate([token, (x + positions).reshape(batch, -1, dim)], 1).astype(x.dtype)
+        positions = table[0, 1:].reshape(_TRAINED_GRID, _TRAINED_GRID, dim)
+        tokens = token + table[:, :1]
+        if self.registers:
+            registers = self.param("register_tokens", init, (1, self.registers, dim))
+            tokens = jnp.concatenate([tokens, registers], 1)
+            # These models antialias, and PyTorch's kernel is then the same as JAX's.
+            positions = jax.image.resize(positions, (rows, columns, dim), "cubic")
+        else:
+            matrices = (bicubic_matrix(_TRAINED_GRID, side) for side in (rows, columns))
+            positions = jnp.einsum("ir,jc,rcd->ijd", *matrices, positions)
+        patches = (x + positions).reshape(batch, -1, dim)
+        return jnp.concatenate([tokens.repeat(batch, 0), patches], 1).astype(x.dtype)
 
 
-def _dinov2(weights: str, dim: int, depth: int, heads: int) -> Backbone:
+def _dinov2(weights: str, **fields: int) -> Backbone:
     fill = functools.partial(fill_from_torch, renames=_TORCH_NAMES, unused=r"mask_token$")
-    return Backbone(
-        functools.partial(DINOv2, dim=dim, depth=depth, heads=heads), weights, fill=fill
-    )
+    return Backbone(functools.partial(DINOv2, **fields), weights, fill=fill)
 
 
-SMALL = _dinov2("facebook/dinov2-small", dim=384, depth=12, heads=6)
-BASE = _dinov2("facebook/dinov2-base", dim=768, depth=12, heads=12)
-LARGE = _dinov2("facebook/dinov2-large", dim=1024, depth=24, heads=16)
+_SMALL = {"dim": 384, "depth": 12, "heads": 6}
+_BASE = {"dim": 768, "depth": 12, "heads": 12}
+_LARGE = {"dim": 1024, "depth": 24, "heads": 16}
+
+SMALL = _dinov2("facebook/dinov2-small", **_SMALL)
+BASE = _dinov2("facebook/dinov2-base", **_BASE)
+LARGE = _dinov2("facebook/dinov2-large", **_LARGE)
+REGISTERS_SMALL = _dinov2("facebook/dinov2-with-registers-small", **_SMALL, registers=4)
+REGISTERS_BASE = _dinov2("facebook/dinov2-with-registers-base", **_BASE, registers=4)
+REGISTERS_LARGE = _dinov2("facebook/dinov2-with-registers-large", **_LARGE, registers=4)
 TINY = _dinov2("random", dim=16, depth=3, heads=2)
