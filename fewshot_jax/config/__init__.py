@@ -10,7 +10,15 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from fewshot_jax.config.keys import Key, check
-from fewshot_jax.config.settings import FIELDS, MAX_SIZE, MIN_SIZE, PROTOCOLS, SHARED, Settings
+from fewshot_jax.config.settings import (
+    FIELDS,
+    MAX_SIZE,
+    MIN_SIZE,
+    OWN_PROTOCOLS,
+    PROTOCOLS,
+    SHARED,
+    Settings,
+)
 from fewshot_jax.config.trees import dotted, nested
 from fewshot_jax.errors import require
 
@@ -87,8 +95,9 @@ def tuples(value: Any) -> Any:
 def resolve(config: ConfigDict) -> Settings:
     """Reads and checks a config, and fills in the keys that follow from others."""
     given = read(config)
-    check("eval.protocol", given.eval.protocol, PROTOCOLS)
-    defaults = {f"eval.{k}": v for k, v in PROTOCOLS[given.eval.protocol].items()}
+    protocol = given.eval.protocol or OWN_PROTOCOLS.get(given.data.name, "vat")
+    check("eval.protocol", protocol, PROTOCOLS)
+    defaults = {f"eval.{k}": v for k, v in (PROTOCOLS[protocol] | {"protocol": protocol}).items()}
     defaults |= {"train.shots": given.shots, "eval.shots": given.shots}
     if given.eval.episode_file:
         defaults["eval.queries"] = 1

@@ -20,6 +20,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "scales": (1.0,),
         "size": "input",
         "ignore_void": True,
+        "resize": "opencv",
     },
     "taft": {
         "sampler": "balanced",
@@ -27,8 +28,12 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "scales": (0.7, 1.0, 1.3),
         "size": "512",
         "ignore_void": False,
+        "resize": "opencv",
     },
 }
+PROTOCOLS["patnet"] = PROTOCOLS["vat"] | {"size": "400", "resize": "torchvision"}
+# The benchmarks that only one paper defines. Any other is scored in VAT's way by default.
+OWN_PROTOCOLS = dict.fromkeys(("deepglobe", "isic", "chest_xray"), "patnet")
 
 
 def _key(default: Any, role: Role, allowed: Allowed = None, task: str | None = None) -> Any:
@@ -89,7 +94,7 @@ class Train:
 
 @dataclasses.dataclass(frozen=True)
 class Eval:
-    protocol: str = _segmentation("vat", Role.SCORING, PROTOCOLS)
+    protocol: str = _segmentation(None, Role.SCORING, PROTOCOLS)
     shots: int = _segmentation(None, Role.SCORING, _COUNT)  # `shots`.
     episodes: int | None = _key(None, Role.SCORING, _COUNT)  # As many as the protocol has.
     episode_file: str | None = _segmentation(None, Role.PATH)
@@ -100,6 +105,7 @@ class Eval:
     scales: tuple[float, ...] = _segmentation(None, Role.SCORING, _SCALE)
     size: str = _key(None, Role.SCORING)
     ignore_void: bool = _segmentation(None, Role.SCORING)
+    resize: str = _segmentation(None, Role.SCORING, ("opencv", "torchvision"))
     vote: str = _segmentation("released", Role.SCORING, ("released", "paper", "mean"))
     # The first α is the headline. It is a share of `length`, by default the benchmark's own.
     alphas: tuple[float, ...] = _matching((0.1, 0.03, 0.05, 0.15), Role.SCORING, _SHARE)

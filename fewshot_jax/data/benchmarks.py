@@ -4,17 +4,40 @@ import dataclasses
 
 from fewshot_jax.config import keys
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data import coco, copies, custom, fss, pascal, scenes
+from fewshot_jax.data import (
+    chest_xray,
+    coco,
+    coco_to_pascal,
+    copies,
+    custom,
+    deepglobe,
+    fss,
+    isic,
+    pascal,
+    scenes,
+)
 from fewshot_jax.data.records import DamagedFiles
 from fewshot_jax.data.splits import Split, SplitName
 from fewshot_jax.errors import require
 
 BENCHMARKS = {"pascal": pascal, "coco": coco, "fss": fss, "scenes": scenes}
+# These score a model that was trained elsewhere.
+CROSS_DOMAIN = {
+    "deepglobe": deepglobe,
+    "isic": isic,
+    "chest_xray": chest_xray,
+    "coco_to_pascal": coco_to_pascal,
+}
 
 
 def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     """Prepares any records that are new, and names the damaged files of all splits at once."""
-    keys.check("data.name", settings.data.name, [*BENCHMARKS, "custom"])
+    keys.check("data.name", settings.data.name, [*BENCHMARKS, *CROSS_DOMAIN, "custom"])
+    require(
+        settings.data.name not in CROSS_DOMAIN or "train" not in names,
+        f"{settings.data.name} has nothing to train on. Score a model on it with --mode=eval and "
+        "--model. See docs/cross-domain.md.",
+    )
     if settings.data.split == "all":
         require(
             settings.data.name == "custom",
@@ -40,7 +63,7 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
 
 
 def _open_benchmark(settings: Settings, name: SplitName) -> Split:
-    split: Split = BENCHMARKS[settings.data.name].open_split(settings, name)
+    split: Split = (BENCHMARKS | CROSS_DOMAIN)[settings.data.name].open_split(settings, name)
     lists, shown = split.lists, split.records.classes
     if not lists.published:  # Published episodes stay as they are, with any duplicates.
         file_names = {id_: f"{id_}.jpg" for id_ in shown}

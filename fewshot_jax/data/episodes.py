@@ -143,10 +143,10 @@ def released(lists: Lists, shots: int, count: int, seed: int) -> list[Episode]:
     def draw(items: list[T]) -> T:
         return items[rng.choice(len(items), 1, replace=False)[0]]
 
-    episodes = []
+    episodes, classes = [], [*lists.pools]
     for i in range(count):
-        if lists.class_first:
-            class_id = draw(list(lists.pools))
+        if lists.class_first or lists.in_turn:
+            class_id = classes[i % len(classes)] if lists.in_turn else draw(classes)
             query = draw(lists.pools[class_id])
         else:
             query, class_id = lists.lines[i % len(lists.lines)]

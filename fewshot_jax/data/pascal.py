@@ -1,6 +1,7 @@
 """PASCAL-5i on VOC2012, and the same folds on any other folder in the VOC layout."""
 
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from fewshot_jax.config.settings import Settings
@@ -14,6 +15,7 @@ from fewshot_jax.reading.voc import CLASSES
 from fewshot_jax.runtime import files
 
 _ALL = dict(enumerate(CLASSES))
+_EPISODES = 1000
 
 
 def class_names(fold: int, split: SplitName) -> dict[int, str]:
@@ -23,16 +25,28 @@ def class_names(fold: int, split: SplitName) -> dict[int, str]:
 
 
 def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
-    names = class_names(fold, split)
+    return lists_of(class_names(fold, split), split, folder)
+
+
+def lists_of(names: Mapping[int, str], split: SplitName, folder: str | None) -> Lists:
+    """Returns these classes' lines of the published lists, whichever folds they are in."""
     part = "trn" if split == "train" else "val"
     paths = [f"pascal/{part}/fold{f}.txt" for f in sorted({c // 5 for c in names})]
     pairs = (line.split("__") for line in b"".join(published.read(paths, folder)).decode().split())
     lines = [Line(id_, int(number) - 1) for id_, number in pairs]
-    return Lists(names, lines, splits.pools(lines), published=True)
+    lines = [line for line in lines if line.class_id in names]
+    # The folds follow each other, so fewer episodes than lines would leave the last one out.
+    count = max(_EPISODES, len(lines))
+    return Lists(names, lines, splits.pools(lines), published=True, test_episodes=count)
 
 
 def open_split(settings: Settings, split: SplitName) -> Split:
+    """`data.split=pictures` trains on all twenty classes, as cross-domain papers do."""
     names = class_names(settings.fold, split)
+    return open_classes(settings, split, _ALL if settings.data.split == "pictures" else names)
+
+
+def open_classes(settings: Settings, split: SplitName, names: Mapping[int, str]) -> Split:
     root = splits.data_root(settings, "VOC2012")
     require(
         (root / "JPEGImages").is_dir(),
@@ -43,7 +57,7 @@ def open_split(settings: Settings, split: SplitName) -> Split:
     if is_voc2012 or settings.data.splits:
         # VOC's own masks cover every test picture, so scoring does not need SBD.
         sbd = _sbd_folder(root) if split == "train" and masks.name == "SegmentationClass" else None
-        lists = published_lists(settings.fold, split, settings.data.splits)
+        lists = lists_of(names, split, settings.data.splits)
         records = _prepare(settings, root, masks, sorted({line.id for line in lists.lines}), sbd)
         source = f"{masks.name} and SBD" if sbd else masks.name
         return Split(lists, records, source, all_classes=_ALL)

@@ -1,4 +1,4 @@
-"""The lists that HSNet and VAT share, from the authors' repository or a folder, hash-checked."""
+"""The benchmarks' lists, from their authors' repositories or a folder, hash-checked."""
 
 import hashlib
 import urllib.request
@@ -12,6 +12,10 @@ URL = (
     "https://raw.githubusercontent.com/Seokju-Cho/Volumetric-Aggregation-Transformer/"
     "5534a15ca3808e5d85c742a075debf6d0eac5a45/data/splits"
 )
+PATNET_URL = (
+    "https://raw.githubusercontent.com/slei109/PATNet/0155c5fe9212f46ce98c6c32c495008e92bb4795/data"
+)
+# Of the contents with Unix line ends.
 SHA256 = {
     "coco/trn/fold0.pkl": "5a94e113d8c150a7e20723360dd9779eaa1305ccddc28dff4501e29ed3df5c45",
     "coco/trn/fold1.pkl": "69629cdd84fd57b3bb4e281b5bf65440f7ecf9b62eb119f1d8d7fe78b0fb02a8",
@@ -24,6 +28,7 @@ SHA256 = {
     "fss/test.txt": "26f1b9e9dd0c4a58c01db306aeb5bccb5de361d544ec1b15f219efc4b74c0bf1",
     "fss/trn.txt": "815bce03f2502719ba3bd9c1f79111b74ec8ab63e6111830ff7312de49b1cf17",
     "fss/val.txt": "9cac02c58602f2789b4e6393200e450e3ba1edae6673d6a87ae2063d0c547aee",
+    "isic/class_id.csv": "312046a57ed9f563f331bb3c14517bb8d4a69c9e536a1a44bf720d5b7f263870",
     "pascal/trn/fold0.txt": "40fded8be6afbc4b70953277f2a178af8055cddd4e73fb4646b7bf19704b9da2",
     "pascal/trn/fold1.txt": "558167c3c6fea0cda1bb7c7a275e66d5de7bc13cbc97e00c5872ac84d5f0954e",
     "pascal/trn/fold2.txt": "d07e35f4a4ae95774c619bafb57d65d682dbd5b9f33c7f71a4f5cef8e3f99609",
@@ -33,10 +38,6 @@ SHA256 = {
     "pascal/val/fold2.txt": "50b1f5218e8f882ca65d85da5be230b978a70067e9b3e0e9fca1528f546bd7fb",
     "pascal/val/fold3.txt": "c3825d7c52d1608d4c62c5b85d6ef3f74cf5898032bc068a94c971df17bdf71a",
 }
-_REMEDY = (
-    "Copy data/splits from github.com/Seokju-Cho/Volumetric-Aggregation-Transformer at 5534a15, "
-    "and give that folder as data.splits, or as --splits to `fewshot episodes`."
-)
 
 
 def read(names: Sequence[str], folder: str | None) -> list[bytes]:
@@ -45,20 +46,36 @@ def read(names: Sequence[str], folder: str | None) -> list[bytes]:
     contents, faults = [], []
     for name in names:
         path = root / name
-        content = path.read_bytes() if path.is_file() else b""
+        content = _unix(name, path.read_bytes()) if path.is_file() else b""
         if not folder and not _is_published(name, content):
-            content = _download(name)
+            content = _unix(name, _download(name))
             if _is_published(name, content):
                 files.write(path, content)
-        if name.endswith(".txt") and not _is_published(name, content):
-            # Git on Windows rewrites line ends.
-            content = content.replace(b"\r\n", b"\n")
         if not _is_published(name, content):
-            where = path if folder else f"{URL}/{name}"
+            where = path if folder else _origin(name)[0]
             faults.append(f"{where}: {'wrong SHA-256' if content else 'missing or empty'}")
         contents.append(content)
-    require(not faults, f"These are not the published lists:{listing(faults)}\n{_REMEDY}")
+    remedy = _origin(names[0])[1]
+    require(not faults, f"These are not the published lists:{listing(faults)}\n{remedy}")
     return contents
+
+
+def _origin(name: str) -> tuple[str, str]:
+    """Returns a list's address, and what to do without it."""
+    if name.startswith("isic/"):
+        return f"{PATNET_URL}/{name}", (
+            "Copy data from github.com/slei109/PATNet at 0155c5f, and give that folder as "
+            "data.splits."
+        )
+    return f"{URL}/{name}", (
+        "Copy data/splits from github.com/Seokju-Cho/Volumetric-Aggregation-Transformer at "
+        "5534a15, and give that folder as data.splits, or as --splits to `fewshot episodes`."
+    )
+
+
+def _unix(name: str, content: bytes) -> bytes:
+    """Git rewrites the line ends of text."""
+    return content if name.endswith(".pkl") else content.replace(b"\r\n", b"\n")
 
 
 def _is_published(name: str, content: bytes) -> bool:
@@ -66,8 +83,9 @@ def _is_published(name: str, content: bytes) -> bool:
 
 
 def _download(name: str) -> bytes:
+    url, remedy = _origin(name)
     try:
-        with urllib.request.urlopen(f"{URL}/{name}", timeout=30) as response:
+        with urllib.request.urlopen(url, timeout=30) as response:
             return response.read()
     except (OSError, HTTPException) as error:
-        raise InputError(f"Could not download {URL}/{name} ({error}). {_REMEDY}") from None
+        raise InputError(f"Could not download {url} ({error}). {remedy}") from None

@@ -59,6 +59,7 @@ class Source(NamedTuple):
     # skips what it can do without, so its first fault stops the preparation.
     notes: dict[str, Any] | None = None
     form: Form | None = None
+    shard_size: int | None = None  # A smaller one than usual, for large pictures.
 
 
 def array_digest(array: np.ndarray) -> str:
@@ -127,8 +128,8 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
             )
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Callable[[], Any]]]:
-        ids = self._source.ids
-        shards = (ids[i : i + _SHARD_SIZE] for i in range(0, len(ids), _SHARD_SIZE))
+        ids, size = self._source.ids, self._source.shard_size or _SHARD_SIZE
+        shards = (ids[i : i + size] for i in range(0, len(ids), size))
         return {"records": [functools.partial(self._examples, shard) for shard in shards]}
 
     def _examples(self, ids: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:

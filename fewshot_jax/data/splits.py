@@ -32,6 +32,7 @@ class Lists:
     published: bool = False
     test_episodes: int = 1000  # As many as the released code scores.
     class_first: bool = False  # Whether it draws a class and then a query, or walks the lines.
+    in_turn: bool = False  # Whether it takes the classes in turn instead, and draws a query.
     # The first picture of which each id is a copy, also where that one is in another split.
     originals: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # The numbers by which a version 1 run knows its classes, where they are not today's.

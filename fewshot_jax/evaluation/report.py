@@ -64,6 +64,7 @@ def _from_version_1(report: dict[str, Any]) -> dict[str, Any]:
     by_fold = old.get("lists") == "published" or old["masks"] == "synthetic"
     protocol = old | {"arithmetic": arithmetic, "data_set": None if by_fold else "unknown"}
     protocol |= {"adjusted": {}, "pictures": "unknown", "seen_pictures": 0}
+    protocol |= {"resize": "opencv"} if "vote" in old else {}
     protocol |= {"deviations": deviations, "published": not deviations}
     if "the model's training classes are unknown" in deviations and not old["seen_classes"]:
         protocol["classes"] = "unknown"

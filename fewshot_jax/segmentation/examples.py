@@ -43,6 +43,7 @@ class SegmentationExamples:
     share: slice | None = None  # Of each episode's pictures, where other hosts read the rest.
     # The classes of data that may leave things unmarked. Its void stays out of the loss.
     partly_labelled: Collection[int] = ()
+    resize: str = "opencv"
 
     def __len__(self) -> int:
         return self.count
@@ -72,9 +73,11 @@ class SegmentationExamples:
             rngs = rng.spawn(len(ids))
             for i in own:
                 pairs[i] = _augment(self.training, *pairs[i], rngs[i])
-        squashed = np.array([[squash_mask(m, self.size) for m in pair[1]] for pair in pairs])
+        squashed = np.array(
+            [[squash_mask(m, self.size, self.resize) for m in pair[1]] for pair in pairs]
+        )
         return Example(
-            np.stack([squash_picture(picture, self.size) for picture, _ in pairs]),
+            np.stack([squash_picture(picture, self.size, self.resize) for picture, _ in pairs]),
             squashed[:, 0],
             truth,
             absent=self.shots - shots,
@@ -158,7 +161,12 @@ def protocol_count(sampler: str, split: Split) -> int:
 
 def _fixed(settings: Settings, split: Split, chosen: list[Episode]) -> SegmentationExamples:
     return SegmentationExamples(
-        split.records, chosen.__getitem__, len(chosen), settings.eval.shots, settings.image_size
+        split.records,
+        chosen.__getitem__,
+        len(chosen),
+        settings.eval.shots,
+        settings.image_size,
+        resize=settings.eval.resize,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from fewshot_jax.config.settings import PROTOCOLS, Settings
+from fewshot_jax.config.settings import OWN_PROTOCOLS, PROTOCOLS, Settings
 from fewshot_jax.data.splits import Split
 from fewshot_jax.evaluation import overlap
 from fewshot_jax.evaluation.protocol import Departures, stated
@@ -12,8 +12,9 @@ from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.runtime.groups import grouped
 from fewshot_jax.segmentation import examples
 
-# The sides at which VAT's paper scores. TAFT's protocol names its own.
-_INPUT_SIZES = {"pascal": 473, "coco": 417, "fss": 473}
+# The sides at which VAT's paper scores, and RePRI's. The other protocols name their own.
+_INPUT_SIZES = {"pascal": 473, "coco": 417, "fss": 473, "coco_to_pascal": 417}
+_INPUT_SIZES |= dict.fromkeys(OWN_PROTOCOLS, 400)
 
 
 def describe(
@@ -39,7 +40,7 @@ def describe(
     }
     # Which of its pictures these have depends on the fold.
     by_fold = lists.published or split.masks == "synthetic"
-    keys = ("seed", "shots", "queries", "vote", "scales", "size", "ignore_void")
+    keys = ("seed", "shots", "queries", "vote", "scales", "size", "ignore_void", "resize")
     return {
         "name": scoring.protocol,
         **stated(settings, card, seen, episodes, departures),
@@ -66,7 +67,12 @@ def _in_scoring(settings: Settings, split: Split, episodes: int) -> Departures:
     paper_side = expected.pop("size").replace("input", str(_INPUT_SIZES[settings.data.name]))
     side = scoring.size.replace("input", str(settings.image_size))
     count, drawn = examples.protocol_count(scoring.sampler, split), split.masks.endswith(".json")
+    name, own = settings.data.name, OWN_PROTOCOLS.get(settings.data.name, scoring.protocol)
     return {
+        f"eval.protocol is {scoring.protocol}, not {own}": scoring.protocol != own,
+        f"PATNet does not test on {name}": own == "patnet" and name not in (*OWN_PROTOCOLS, "fss"),
+        "the classes are RePRI's, but the episodes are drawn as on PASCAL-5i": name
+        == "coco_to_pascal",
         **{f"eval.{k} is {used[k]}, not {v}": used[k] != v for k, v in expected.items()},
         f"scored at size {side}, not {paper_side}": side != paper_side,
         "the lists are made from this folder's masks": not split.lists.published,
@@ -79,12 +85,20 @@ def _in_scoring(settings: Settings, split: Split, episodes: int) -> Departures:
 def _in_training(
     settings: Settings, card: ModelCard, seen: overlap.Overlap, published: bool
 ) -> Departures:
-    data, same = card.settings.data, card.settings.data.name == settings.data.name
+    data, name = card.settings.data, settings.data.name
+    patnet = OWN_PROTOCOLS.get(name, settings.eval.protocol) == "patnet"
+    source = "pascal" if patnet else name.removesuffix("_to_pascal")
+    same = data.name == source or card.step == 0
+    # PATNet trains on all of PASCAL, although FSS-1000 tests on its buses.
+    from_pascal = patnet and data.name == source and card.step != 0
     return {
         f"the model was trained on {data.name}": not same,
+        "the model was trained on a fold of PASCAL, not on all its classes": from_pascal
+        and data.split != "pictures",
         "training dropped the pictures that show a test class": data.drop_test_classes,
         "the model's training classes are unknown": not overlap.knows_classes(card),
-        f"the model was trained on the test classes {', '.join(seen.classes)}": seen.classes,
+        f"the model was trained on the test classes {', '.join(seen.classes)}": seen.classes
+        and not from_pascal,
         # Pictures that a benchmark's own lists share are part of its protocol.
         seen.about_pictures(): seen.pictures and not (published and same),
     }

@@ -84,7 +84,9 @@ class Segmentation:
         for i, (query, truth, void) in enumerate(zip(episode.queries, masks, voids, strict=True)):
             if size != "original":
                 side = example.masks.shape[-1] if size == "input" else int(size)
-                truth, void = squash_mask(truth, side), squash_mask(void, side)
+                truth, void = (
+                    squash_mask(x, side, self.settings.eval.resize) for x in (truth, void)
+                )
             scored = ~(void & self.settings.eval.ignore_void)
             counts = metrics.count(self.mask(scores, example, i, truth.shape), truth, scored)
             row = {"class": episode.class_id, "query": query, "supports": episode.supports}

@@ -12,7 +12,7 @@ def main(arguments: Sequence[str]) -> None:
         description="Prints a benchmark's test episodes, one a line: `query class support…`, "
         "with classes counted from 0. It needs no pictures.",
     )
-    parser.add_argument("benchmark", choices=("pascal", "coco", "fss"))
+    parser.add_argument("benchmark", choices=("pascal", "coco", "fss", "coco_to_pascal"))
     parser.add_argument("--fold", type=int, default=0, metavar="F", help="0 to 3; fss has only 0")
     parser.add_argument("--shots", type=int, required=True, metavar="K", help="supports in each")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="0 is the published one")

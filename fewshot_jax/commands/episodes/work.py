@@ -4,12 +4,13 @@ import argparse
 import os
 import sys
 
-from fewshot_jax.data import coco, episode_files, episodes, fss, pascal
+from fewshot_jax.data import coco, coco_to_pascal, episode_files, episodes, fss, pascal
 
 _LISTS = {
     "pascal": pascal.published_lists,
     "coco": coco.published_lists,
     "fss": fss.published_lists,
+    "coco_to_pascal": coco_to_pascal.published_lists,
 }
 
 

@@ -52,4 +52,5 @@ def test_a_windows_checkout_gives_the_same_lists(monkeypatch, tmp_path):
 
 def test_the_hashes_are_those_of_the_real_lists(samples):
     rows = [line.split() for line in (samples / "splits/SHA256SUMS").read_text().splitlines()]
-    assert {name.removeprefix("./"): digest for digest, name in rows} == published.SHA256
+    vats = {name: x for name, x in published.SHA256.items() if not name.startswith("isic/")}
+    assert {name.removeprefix("./"): digest for digest, name in rows} == vats

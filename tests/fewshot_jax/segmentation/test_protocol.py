@@ -136,3 +136,31 @@ def test_a_coco_model_has_seen_every_pascal_class():
     described = protocol.describe(resolve(tiny.config("pascal", [])), split, card, [1] * 1000)
     assert described["seen_classes"] == list(pascal.CLASSES)
     assert described["deviations"][0] == "the model was trained on coco"
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "deviations"),
+    [
+        ("name=pascal split=pictures", "data.name=isic", []),
+        ("name=pascal split=pictures", "data.name=fss eval.protocol=patnet", []),
+        ("name=pascal", "data.name=deepglobe", ["the model was trained on a fold of PASCAL"]),
+        ("name=coco", "data.name=isic", ["the model was trained on coco", "the model was"]),
+        (
+            "name=pascal split=pictures",
+            "data.name=isic eval.protocol=vat eval.size=400",
+            ["eval.protocol is vat, not patnet"],
+        ),
+        ("name=pascal split=pictures", "eval.protocol=patnet", ["PATNet does not test on pascal"]),
+        (
+            "name=coco",
+            "data.name=coco_to_pascal eval.size=417",
+            ["the classes are RePRI's", "the model was trained on the test classes bus"],
+        ),
+    ],
+)
+def test_a_cross_domain_score_expects_its_own_source(source, target, deviations):
+    trained = resolve(tiny.config("pascal", [f"--config.data.{x}" for x in source.split()]))
+    scored = resolve(tiny.config("pascal", [f"--config.{x}" for x in target.split()]))
+    card = ModelCard(trained, ["bus"], "last", 1)
+    stated = protocol.describe(scored, split_of({0: "bus"}), card, [1] * 1000)["deviations"]
+    assert [text[: len(x)] for text, x in zip(stated, deviations, strict=True)] == deviations
