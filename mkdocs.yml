@@ -28,6 +28,7 @@ nav:
       - own-data.md
       - training.md
       - benchmarks.md
+      - cross-domain.md
       - released-weights.md
       - compare.md
       - matching.md

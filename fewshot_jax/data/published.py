@@ -15,7 +15,6 @@ URL = (
 PATNET_URL = (
     "https://raw.githubusercontent.com/slei109/PATNet/0155c5fe9212f46ce98c6c32c495008e92bb4795/data"
 )
-# Of the contents with Unix line ends.
 SHA256 = {
     "coco/trn/fold0.pkl": "5a94e113d8c150a7e20723360dd9779eaa1305ccddc28dff4501e29ed3df5c45",
     "coco/trn/fold1.pkl": "69629cdd84fd57b3bb4e281b5bf65440f7ecf9b62eb119f1d8d7fe78b0fb02a8",
@@ -28,7 +27,7 @@ SHA256 = {
     "fss/test.txt": "26f1b9e9dd0c4a58c01db306aeb5bccb5de361d544ec1b15f219efc4b74c0bf1",
     "fss/trn.txt": "815bce03f2502719ba3bd9c1f79111b74ec8ab63e6111830ff7312de49b1cf17",
     "fss/val.txt": "9cac02c58602f2789b4e6393200e450e3ba1edae6673d6a87ae2063d0c547aee",
-    "isic/class_id.csv": "312046a57ed9f563f331bb3c14517bb8d4a69c9e536a1a44bf720d5b7f263870",
+    "isic/class_id.csv": "2c331fe8d3e789d29d44e684df39ea206cfbb1f5bbb3adfb207c025b69fc6b3e",
     "pascal/trn/fold0.txt": "40fded8be6afbc4b70953277f2a178af8055cddd4e73fb4646b7bf19704b9da2",
     "pascal/trn/fold1.txt": "558167c3c6fea0cda1bb7c7a275e66d5de7bc13cbc97e00c5872ac84d5f0954e",
     "pascal/trn/fold2.txt": "d07e35f4a4ae95774c619bafb57d65d682dbd5b9f33c7f71a4f5cef8e3f99609",
@@ -46,9 +45,9 @@ def read(names: Sequence[str], folder: str | None) -> list[bytes]:
     contents, faults = [], []
     for name in names:
         path = root / name
-        content = _unix(name, path.read_bytes()) if path.is_file() else b""
+        content = _restored(name, path.read_bytes()) if path.is_file() else b""
         if not folder and not _is_published(name, content):
-            content = _unix(name, _download(name))
+            content = _restored(name, _download(name))
             if _is_published(name, content):
                 files.write(path, content)
         if not _is_published(name, content):
@@ -73,9 +72,11 @@ def _origin(name: str) -> tuple[str, str]:
     )
 
 
-def _unix(name: str, content: bytes) -> bytes:
-    """Git rewrites the line ends of text."""
-    return content if name.endswith(".pkl") else content.replace(b"\r\n", b"\n")
+def _restored(name: str, content: bytes) -> bytes:
+    """Undoes what Git does to line ends. Some lists are published with Windows' own."""
+    unix = content.replace(b"\r\n", b"\n")
+    forms = unix, unix.replace(b"\n", b"\r\n")
+    return next((form for form in forms if _is_published(name, form)), content)
 
 
 def _is_published(name: str, content: bytes) -> bool:

@@ -37,7 +37,12 @@ def test_the_classes_take_turns_and_the_draws_are_patnets():
     lines = [Line(str(i), c) for c, size in enumerate(sizes) for i in range(size)]
     lists = Lists(dict(enumerate("abc")), lines, pools(lines), in_turn=True)
     drawn = [(e.class_id, *e.queries, *e.supports) for e in episodes.released(lists, 1, 600, 0)]
-    assert [*drawn[:3], drawn[-1]] == [(0, '1101', '1612'), (1, '84', '48'), (2, '19', '22'), (2, '470', '355')]
+    assert [*drawn[:3], drawn[-1]] == [
+        (0, "1101", "1612"),
+        (1, "84", "48"),
+        (2, "19", "22"),
+        (2, "470", "355"),
+    ]
 
 
 def test_deepglobe_is_cut_into_tiles_of_several_colours(tmp_path, monkeypatch):
@@ -73,8 +78,8 @@ def test_deepglobe_tiles_that_were_cut_beforehand(tmp_path, caplog):
 
 
 def test_isic_takes_its_classes_from_patnets_table(tmp_path, monkeypatch, served):
-    folders.publish(monkeypatch, served, {"isic/class_id.csv": TABLE})
-    (served / "isic/class_id.csv").write_bytes(TABLE.replace(b"\n", b"\r\n"))  # As it is published.
+    folders.publish(monkeypatch, served, {"isic/class_id.csv": TABLE.replace(b"\n", b"\r\n")})
+    (served / "isic/class_id.csv").write_bytes(TABLE)  # Git may have changed the line ends.
     for i, place in enumerate(["", "3", "1", ""], 1):
         folders.picture(tmp_path / "ISIC" / PICTURES / place / f"ISIC_{i}.jpg")
         mask(tmp_path / "ISIC" / MASKS / f"ISIC_{i}_segmentation.png")
