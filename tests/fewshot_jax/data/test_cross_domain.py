@@ -92,7 +92,7 @@ def test_isic_takes_its_classes_from_patnets_table(tmp_path, monkeypatch, served
     assert lists.published
     (tmp_path / "ISIC" / PICTURES / "ISIC_4.jpg").unlink()
     assert not opened("isic", tmp_path / "ISIC").lists.published
-    with pytest.raises(InputError, match="(?s)class_id.csv: missing.*slei109/PATNet"):
+    with pytest.raises(InputError, match=r"(?s)class_id.csv: missing.*slei109/PATNet"):
         opened("isic", tmp_path / "ISIC", data__splits=str(tmp_path))
 
 
@@ -105,7 +105,7 @@ def test_chest_xrays_are_those_that_patnet_reads(tmp_path, monkeypatch):
     assert (lists.pools, lists.published) == ({0: ["CHNCXR_0_0", "CHNCXR_1_0"]}, True)
     assert records.read("CHNCXR_1_0", 0)[1].sum() == 16
     (root / "CXR_png/CHNCXR_1_0.png").unlink()
-    with pytest.raises(InputError, match="CHNCXR_1_0.png is missing"):
+    with pytest.raises(InputError, match=r"CHNCXR_1_0\.png is missing"):
         opened("chest_xray", tmp_path)
 
 
