@@ -17,7 +17,7 @@ from vat_jax.config import ADDED_KEYS as ADDED_KEYS
 from vat_jax.config import KEYS as KEYS
 from vat_jax.config import default_config as default_config  # Fills older saved configs.
 from vat_jax.decoder import Decoder, DecoderStage
-from vat_jax.kernels import KERNELS
+from vat_jax.kernels import KERNELS, choose
 from vat_jax.lite import LiteMethod, LiteVAT
 from vat_jax.lite.priors import Priors
 from vat_jax.model import VAT, Level
@@ -61,14 +61,13 @@ def network(config: ConfigDict, kind: type[VAT] = VAT, **fields: Any) -> Any:
     vcms = [tuple(Stage(*stage) for stage in stages) for stages in m.vcm]
     levels = zip(m.levels, m.grids, vcms, m.depths, strict=True)
     stages = tuple(map(DecoderStage, d.features, d.grids, d.appearance, d.channels))
-    kernels = devices.platform() if config.kernels == "auto" else config.kernels
     return kind(
         tuple(Level(*level, m.centre) for level in levels),
         DECODERS[d.kind](stages, d.depth, d.heads, d.window, d.head_width, d.dropout),
         heads=m.heads,
         window=m.window,
         conv4d=m.conv4d,
-        kernels=KERNELS.get(kernels, KERNELS["gpu"]),  # A plug-in platform has another name.
+        kernels=choose(config.kernels, devices.platform(), config.dtype),
         embedding=EMBEDDINGS[m.embedding],
         aggregator=_aggregator(m.aggregator),
         guidance=m.guidance,

@@ -20,7 +20,7 @@ from jaxtyping import Array, Float
 from fewshot_jax.errors import require
 from fewshot_jax.layers import EPSILON, conv, fan_in_uniform
 from fewshot_jax.layers.correlation import Correlation, Embedded, Pooled, Volume, formed, max_pool
-from vat_jax.kernels import PLAIN, Kernels
+from vat_jax.kernels import PLAIN, Kernels, native
 from vat_jax.kernels.vcm import by_patches
 
 Planes = Float[Array, "_planes _hs _ws dim"]
@@ -43,10 +43,13 @@ class SeparableConv4d(nn.Module):
     """The released code's: a 3×3 convolution over the query plus one over the support."""
 
     stage: Stage
+    kernels: Kernels = PLAIN
 
     @nn.compact
     def __call__(self, pool: Pool) -> Volume:
         channels, query_stride, support_stride, _ = self.stage
+        if self.kernels.conv4d == "native" and not self.is_initializing():
+            return native.convolve(self.variables["params"], pool, query_stride, support_stride)
         query, support = pool(1, support_stride), pool(query_stride, 1)
         shape = (*support.shape[:3], *query.shape[3:5], channels)
         query = einops.rearrange(query, "b hq wq hs ws d -> (b hs ws) hq wq d")
@@ -61,6 +64,7 @@ class FullConv4d(nn.Module):
     """The paper's: max-pooling, then a 3×3×3×3 kernel."""
 
     stage: Stage
+    kernels: Kernels = PLAIN  # It has one form.
 
     @nn.compact
     def __call__(self, pool: Pool) -> Volume:
@@ -68,7 +72,7 @@ class FullConv4d(nn.Module):
         _, hq, wq, hs, ws, dim = x.shape
         init = functools.partial(fan_in_uniform(3**4 * dim), dtype=jnp.float32)
         kernel = self.param("kernel", init, (3, 3, 3, 3, dim, self.stage.channels)).astype(x.dtype)
-        y = self.param("bias", init, (self.stage.channels,)).astype(x.dtype)
+        y = self.param("bias", init, (self.stage.channels,))  # As in `conv`, it stays float32.
 
         # cuDNN stops at three axes, so each query tap is a 2D convolution over the support.
         padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0), (0, 0), (0, 0)))
@@ -77,7 +81,7 @@ class FullConv4d(nn.Module):
             y += jax.lax.conv_general_dilated(
                 tap, kernel[i, j], (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
             )
-        return y.reshape(*x.shape[:-1], -1)
+        return y.astype(x.dtype).reshape(*x.shape[:-1], -1)
 
 
 CONVOLUTIONS = {"separable": SeparableConv4d, "full": FullConv4d}
@@ -144,6 +148,6 @@ class VCM(nn.Module):
 
         pool: Pool = functools.partial(max_pool, formed(x))
         for i, stage in enumerate(self.stages):
-            y = CONVOLUTIONS[self.conv4d](stage, name=f"conv{i}")(pool)
+            y = CONVOLUTIONS[self.conv4d](stage, self.kernels, name=f"conv{i}")(pool)
             pool = NormAndRelu(stage.groups, name=f"norm{i}")(y)
         return pool(1, 1)

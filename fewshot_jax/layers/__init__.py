@@ -81,7 +81,8 @@ def conv(
         padding=size // 2,
         kernel_init=init,
         bias_init=init,
-        dtype=x.dtype,
+        # The bias stays float32: a CPU would add up its gradient in bfloat16, and lose most of it.
+        promote_dtype=lambda x, kernel, bias, dtype: (x, kernel.astype(x.dtype), bias),
         conv_general_dilated=pointwise if size == 1 else None,
         name=name,
-    )(x)
+    )(x).astype(x.dtype)

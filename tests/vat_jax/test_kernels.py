@@ -188,9 +188,9 @@ def test_chunks_tile_their_axis_and_are_as_large_as_allowed(count, limit):
     ("platform", "asked", "expected"),
     [
         ("cpu", "auto", Kernels("streamed", "patches", "chunked", 1024)),
-        ("gpu", "auto", Kernels("plain", "plain", "chunked", 16384)),
-        ("tpu", "auto", Kernels("plain", "plain", "chunked", 4096)),
-        ("METAL", "auto", KERNELS["gpu"]),
+        ("gpu", "auto", Kernels("plain", "native", "plain", 16384)),
+        ("tpu", "auto", Kernels("plain", "plain", "plain", 4096)),
+        ("METAL", "auto", PLAIN),
         ("cpu", "tpu", KERNELS["tpu"]),
         ("cpu", "plain", PLAIN),
     ],
