@@ -45,7 +45,7 @@ def evaluate(predictor: Predictor, task: Task, examples: Examples) -> Evaluation
         ) as bar,
         ThreadPoolExecutor(threads) as pool,
     ):
-        for number, (scores, group) in enumerate(_batches(predictor, examples, size, threads)):
+        for number, (scores, group) in enumerate(batches(predictor, examples, size, threads)):
             first = number * size + hosts.share(size).start
             for i, episode_rows in enumerate(pool.map(task.rows, scores, group)):
                 rows += [{"episode": first + i, **row} for row in episode_rows]
@@ -84,7 +84,7 @@ def cost(
     }
 
 
-def _batches(
+def batches(
     predictor: Predictor, examples: Examples, size: int, threads: int
 ) -> Iterator[tuple[list[Tree], list[Example]]]:
     """Starts each batch on the devices before it hands the one before to the host."""

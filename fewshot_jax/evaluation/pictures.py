@@ -6,12 +6,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
+
+from fewshot_jax.evaluation import fonts
 
 Picture = UInt8[np.ndarray, "_h _w 3"]
 
 BLUE, GREEN, RED = (40, 120, 255), (30, 220, 90), (255, 50, 70)
-_PANEL, _CAPTION, _GAP = 224, 20, 4
+_PANEL, _CAPTION, _GAP, _TYPE = 224, 20, 4, 14
 
 
 class Panels(NamedTuple):
@@ -19,6 +21,7 @@ class Panels(NamedTuple):
 
     given: Mapping[str, Picture]  # The same for every model.
     answered: Mapping[str, Picture]
+    number: int  # The class's place in the report, for a name that no font can draw.
 
 
 def overlay(picture: Picture, mask: Bool[np.ndarray, "h w"], colour: tuple[int, ...]) -> Picture:
@@ -35,5 +38,15 @@ def strip(episode: Panels) -> Picture:
     for i, (caption, picture) in enumerate(panels.items()):
         left = i * (_PANEL + _GAP)
         canvas.paste(Image.fromarray(picture).resize((_PANEL, _PANEL)), (left, _CAPTION))
-        ImageDraw.Draw(canvas).text((left + 2, 2), caption, fill="black", font_size=14)
+        text, font = _drawable(caption, episode.number)
+        ImageDraw.Draw(canvas).text((left + 2, 2), text, "black", font, font_size=_TYPE)
     return np.asarray(canvas)
+
+
+def _drawable(caption: str, number: int) -> tuple[str, ImageFont.FreeTypeFont | None]:
+    """Pillow's own font has little besides ASCII."""
+    if caption.isascii():
+        return caption, None
+    if font := fonts.find(caption):
+        return caption, ImageFont.truetype(font.path, _TYPE)
+    return f"{caption.partition(':')[0]}: class {number}", None

@@ -61,7 +61,7 @@ def _from_version_1(report: dict[str, Any]) -> dict[str, Any]:
     exact = old["dtype"] != "float32" or old["precision"] == "highest"
     arithmetic = old["dtype"] if exact else "unknown"  # It depends on the device.
     deviations = old["deviations"] + rounding(arithmetic)
-    by_fold = old.get("lists") == "published" or old["masks"] == "synthetic"
+    by_fold = "pck" in report or old.get("lists") == "published" or old["masks"] == "synthetic"
     protocol = old | {"arithmetic": arithmetic, "data_set": None if by_fold else "unknown"}
     protocol |= {"adjusted": {}, "pictures": "unknown", "seen_pictures": 0}
     protocol |= {"resize": "opencv"} if "vote" in old else {}

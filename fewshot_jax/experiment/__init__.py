@@ -18,12 +18,13 @@ from fewshot_jax.data.records import encode_png
 from fewshot_jax.errors import listing, require
 from fewshot_jax.evaluation import evaluator, report
 from fewshot_jax.evaluation.task import Task
+from fewshot_jax.experiment import sources
 from fewshot_jax.experiment import workdir as workdirs
 from fewshot_jax.matching.task import Matching
 from fewshot_jax.models import methods, model_folder
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.models.predictor import Predictor
-from fewshot_jax.protocols import Examples, Row, Tree, Variables
+from fewshot_jax.protocols import Examples, Method, Row, Tree, Variables
 from fewshot_jax.runtime import devices, files, hosts, stopping, tensors, terminal
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.segmentation.task import Segmentation
@@ -83,7 +84,7 @@ def train_and_evaluate(
         # First, since finite weights can still give no finite output, and must replace no model.
         results = _score(card, variables, predictor, test, for_testing)
         hosts.on_first(lambda: model_folder.save(workdir / "model", card, variables))
-        return _publish(workdir, test, *results)
+        return _publish(workdir, test, workdir / "model", *results)
 
 
 @terminal.root_logger_kept()
@@ -108,16 +109,13 @@ def evaluate(
         "training command with eval.checkpoint=best: nothing is trained again. To score it as it "
         "is, set eval.checkpoint=last.",
     )
-    if folder:
-        variables = model_folder.read_variables(folder, method, settings)
-    else:
-        variables = method.init(jax.random.key(settings.seed), _backbone(settings))
+    variables = variables_of(method, settings, folder)
     (test,) = task_of(settings).open(settings, "test")
     examples = test.for_testing(card.training_pictures)
     _require_same_inputs(settings, variables, test)
     predictor = Predictor.spread(method, settings, devices.make_mesh())
     with _running(settings, workdir):
-        return _publish(workdir, test, *_score(card, variables, predictor, test, examples))
+        return _publish(workdir, test, folder, *_score(card, variables, predictor, test, examples))
 
 
 def _read(config: ConfigDict) -> Settings:
@@ -135,6 +133,12 @@ def _read(config: ConfigDict) -> Settings:
 
 def _backbone(settings: Settings) -> Tree:
     return backbones.load(settings.backbone.name, settings.backbone.weights, settings.seed)
+
+
+def variables_of(method: Method, settings: Settings, folder: Location | None) -> Variables:
+    if folder:
+        return model_folder.read_variables(folder, method, settings)
+    return method.init(jax.random.key(settings.seed), _backbone(settings))
 
 
 def _require_same_inputs(settings: Settings, weights: Tree, *splits: Task) -> None:
@@ -194,7 +198,14 @@ def _score(
 
 
 def _publish(
-    workdir: Location, test: Task, content: dict[str, Any], rows: list[Row], png: bytes
+    workdir: Location,
+    test: Task,
+    model: Location | None,
+    content: dict[str, Any],
+    rows: list[Row],
+    png: bytes,
 ) -> dict[str, Any]:
     own = hosts.on_first(lambda: workdirs.is_own_test(workdir, test))
-    return hosts.on_first(lambda: report.write(workdir, content, rows, png, own))
+    written = hosts.on_first(lambda: report.write(workdir, content, rows, png, own))
+    hosts.on_first(lambda: sources.write(workdir, written, test.settings, model))
+    return written

@@ -101,7 +101,7 @@ class Matching:
             "source: prediction": drawing.dots(source, transfer(flow, points, len(source))),
             "source, warped": drawing.warp(source, flow, target.shape),
         }
-        return Panels(given, answered)
+        return Panels(given, answered, self.classes.index(example.truth.pair.class_name) + 1)
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return pck.summarise(rows, dict(enumerate(self.classes)), self.settings.eval.alphas)

@@ -105,7 +105,8 @@ class Segmentation:
             "truth": overlay(query, truth, GREEN),
         }
         answer = overlay(query, self.mask(scores, example, 0, truth.shape), RED)
-        return Panels(given, {"prediction": answer})
+        number = [*self.split.lists.names].index(episode.class_id) + 1
+        return Panels(given, {"prediction": answer}, number)
 
     def summary(self, rows: Sequence[Row]) -> dict[str, Any]:
         return metrics.summarise(rows, self.split.lists.names)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from fewshot_jax import Segmenter, command
 from fewshot_jax.commands import cli
-from fewshot_jax.commands.compare import runs
+from fewshot_jax.commands.compare import entries, runs
 from fewshot_jax.config import resolve
 from fewshot_jax.data.records import Records, Source, folder_name
 from fewshot_jax.evaluation import report
@@ -114,7 +114,7 @@ def test_a_report_joins_todays_of_another_fold(name, added, model, rows, monkeyp
     new |= {"settings": model_folder.experiment(settings) | added, "data": "2c3d"}
     new |= {"protocol": old["protocol"] | stated}
     report.write(Path("today"), new, lines(f"finished/{name}/{old['rows']}"), b"")
-    assert len(runs.gather(runs.read_all([Path(f"finished/{name}"), Path("today")]))) == rows
+    assert len(entries.gather(runs.read_all([Path(f"finished/{name}"), Path("today")]))) == rows
 
 
 @pytest.mark.slow

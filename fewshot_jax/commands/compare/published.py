@@ -1,12 +1,11 @@
 """The mIoU that each method's authors publish. None of it is measured here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from fewshot_jax.commands.compare.entries import Entry, title
 from fewshot_jax.commands.compare.runs import Run
 from fewshot_jax.evaluation.report import ROUNDED
-
-FOLDS = {"pascal": 4, "coco": 4, "fss": 1}
 
 
 class Figure(NamedTuple):
@@ -18,12 +17,14 @@ class Figure(NamedTuple):
 
 _ECCV = "Hong et al., ECCV 2022"
 _PREPRINT = "the preprint's table in VAT's repository"
+_HSNET = "Min et al., ICCV 2021"
 _TAFT = "table 1 of the TAFT paper"
 
 _VAT = {"checkpoint": "best on the test classes", "image_size": 473}
 _PASCAL = _VAT | {"masks": "SegmentationClassAug"}
 _COCO = _VAT | {"image_size": 417}
 _FSS = _VAT | {"checkpoint": "best on the validation classes"}
+_AT_400 = {"image_size": 400}
 
 # By method, backbone, benchmark and protocol, and then by shots.
 FIGURES = {
@@ -47,6 +48,18 @@ FIGURES = {
         1: Figure(_ECCV, (), 90.3, _FSS),
         5: Figure(_ECCV, (), 90.8, _FSS),
     },
+    ("hsnet", "resnet101", "pascal", "hsnet"): {
+        1: Figure(_HSNET, (), 66.2, _PASCAL | _AT_400),
+        5: Figure(_HSNET, (), 70.4, _PASCAL | _AT_400),
+    },
+    ("hsnet", "resnet50", "coco", "hsnet"): {
+        1: Figure(_HSNET, (), 39.2, _COCO | _AT_400),
+        5: Figure(_HSNET, (), 46.9, _COCO | _AT_400),
+    },
+    ("hsnet", "resnet101", "fss", "hsnet"): {
+        1: Figure(_HSNET, (), 86.5, _FSS | _AT_400),
+        5: Figure(_HSNET, (), 88.5, _FSS | _AT_400),
+    },
     ("taft", "resnet50", "pascal", "taft"): {
         1: Figure(_TAFT, (50.2, 57.9, 50.9, 49.4), 52.1, {"image_size": 512}),
         5: Figure(_TAFT, (59.4, 69.5, 64.5, 60.7), 63.5, {"image_size": 512}),
@@ -54,7 +67,17 @@ FIGURES = {
 }
 
 
-def find(run: Run) -> Figure | None:
+def beside(entries: Sequence[Entry]) -> list[tuple[str, Figure, list[Entry]]]:
+    """Returns each figure that applies, with its label and the entries that it applies to."""
+    found: dict[str, tuple[str, Figure, list[Entry]]] = {}
+    for entry in entries:
+        if figure := _find(entry.first):
+            label = title(entry.first)
+            found.setdefault(label, (label, figure, []))[2].append(entry)
+    return [*found.values()]
+
+
+def _find(run: Run) -> Figure | None:
     """Returns the figure that this run may stand beside, if there is one."""
     protocol = run.protocol
     key = (run.method, run.backbone, protocol["benchmark"], protocol["name"])

@@ -1,20 +1,20 @@
-"""What a comparison says, apart from how it is shown: one table for each benchmark."""
+"""What a comparison says, apart from how it is shown: one table for each set of test data."""
 
 import itertools
-import json
+import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from statistics import fmean, median
+from typing import NamedTuple
 
-import numpy as np
-
-from fewshot_jax.commands.compare import published
-from fewshot_jax.commands.compare.runs import Entry, Run, alike
+from fewshot_jax.commands.compare import entries as rows
+from fewshot_jax.commands.compare import notes, published, seeds
+from fewshot_jax.commands.compare.entries import Entry
+from fewshot_jax.commands.compare.pairs import Pair, chosen_pairs
+from fewshot_jax.commands.compare.runs import FOLDS, Run, same_test
 from fewshot_jax.evaluation import intervals
 from fewshot_jax.runtime.groups import grouped
 
 MEASURED, PUBLISHED, DIFFERENCE = "Measured", "Published", "Paired difference"
-# Folds are the columns, and other notes tell the rest.
-_TOLD_ELSEWHERE = ("fold", "published", "deviations", "seen_classes", "seen_pictures")
 
 
 class Line(NamedTuple):
@@ -24,58 +24,104 @@ class Line(NamedTuple):
     mean: float | None
     interval: tuple[float, float] | None = None
     partial: bool = False  # Whether the mean lacks some of the table's folds.
+    one_seed: bool = False  # Whether the interval lacks a trained method's own spread.
+    # Of measured lines.
+    seeds: int | None = None
+    deviation: float | None = None
+    dice: float | None = None
+    parameters: int | None = None
+    trained_parameters: int | None = None
+    seconds: float | None = None  # For an episode.
+    weights: frozenset[str] = frozenset()  # The digests of its models.
 
 
 class Table(NamedTuple):
     benchmark: str
+    title: str  # Tells it from other tables of the same benchmark.
+    measure: str
     folds: list[int]  # Empty where the benchmark has none.
     lines: list[Line]
     notes: list[str]
+    origins: list[str]  # Notes on which runs each line holds.
     labels: list[str]  # Of the measured lines.
-    per_class: list[tuple[str, list[float | None]]]  # A class's IoU under each label.
+    per_class: list[tuple[str, list[float | None]]]  # A class's score under each label.
 
 
 def build(entries: Sequence[Entry]) -> list[Table]:
-    by_benchmark = grouped((entry.first.protocol["benchmark"], entry) for entry in entries)
-    tables = [_table(benchmark, group) for benchmark, group in by_benchmark.items()]
-    if len(tables) > 1:
-        tables[0].notes.append("Protocols differ between benchmarks, so each has its own table.")
-    return tables
+    groups: list[list[Entry]] = []
+    for entry in entries:
+        fitting = (g for g in groups if all(same_test(entry.first, own.first) for own in g))
+        if group := next(fitting, None):
+            group.append(entry)
+        else:
+            groups.append([entry])
+    names = [(group[0].first.measure, _title(group[0].first)) for group in groups]
+    numbered = (
+        title + f" {names[: i + 1].count(names[i])}" * (names.count(names[i]) > 1)
+        for i, (_, title) in enumerate(names)
+    )
+    return [*map(_table, numbered, groups)]
 
 
-def _table(benchmark: str, entries: Sequence[Entry]) -> Table:
-    count = published.FOLDS.get(benchmark, 0)
-    folds = sorted({*range(count), *(fold for entry in entries for fold in entry.runs)})
-    measured = [_measured(entry, folds) for entry in entries]
-    lines = [*measured, *_published(entries, folds), *_differences(entries, folds)]
-    notes = [*map(_origin, entries)]
-    if any(line.partial for line in lines):
-        notes.append(
-            f"The * marks a mean over only some of the {len(folds)} folds. It is not "
-            "comparable with a mean over all."
-        )
-    if any(line.interval is None for line in lines if line.kind != PUBLISHED):
-        notes.append(f"A score on under {intervals.MIN_QUERIES} query pictures has no interval.")
-    notes += [*_protocol_notes(entries), *_published_notes(entries), *_pair_notes(entries)]
-    labels = [line.label for line in measured]
-    columns = [] if count == len(folds) == 1 else folds
-    return Table(benchmark, columns, lines, notes, labels, _per_class(entries))
+def _title(run: Run) -> str:
+    """One's own data goes by its folders, which the report gives with their layouts."""
+    protocol = run.protocol
+    if protocol["benchmark"] == "custom":
+        return re.sub(r" \(\w+\)(?=, |$)", "", protocol["masks"])
+    return protocol["benchmark"] + " (own lists)" * bool(protocol["data_set"])
 
 
-def _measured(entry: Entry, folds: Sequence[int]) -> Line:
-    scores = {fold: run.miou for fold, run in entry.runs.items()}
-    estimates = [run.estimate for run in entry.runs.values()]
-    return _line(MEASURED, f"{entry.letter}: {_label(entry.first)}", scores, estimates, folds)
+def _table(title: str, entries: Sequence[Entry]) -> Table:
+    first = entries[0].first
+    benchmark, ran = first.protocol["benchmark"], {f for entry in entries for f in entry.folds}
+    count = FOLDS.get(benchmark, 0) if first.measure == "mIoU" else 1
+    folds = sorted({*range(count if count > 1 else 0), *ran})
+    distinctions, pairs = rows.distinctions(entries), chosen_pairs(entries)
+    labels = [
+        f"{entry.letter}: {rows.label(entry.first, distinction)}"
+        for entry, distinction in zip(entries, distinctions, strict=True)
+    ]
+    lines = [
+        *(_measured(entry, label, folds) for entry, label in zip(entries, labels, strict=True)),
+        *_published(entries, folds),
+        *(_difference(pair, folds) for pair in pairs),
+    ]
+    return Table(
+        benchmark,
+        title,
+        first.measure,
+        [] if (count, folds) == (1, [0]) else folds,
+        lines,
+        [*_marks(lines, len(ran), len(folds)), *notes.about(entries, pairs)],
+        [*map(notes.origin, entries, distinctions)],
+        labels,
+        _per_class(entries),
+    )
 
 
-def _differences(entries: Sequence[Entry], folds: Sequence[int]) -> Iterator[Line]:
-    for a, b in itertools.combinations(entries, 2):
-        if paired := _paired_folds(a, b):
-            scores = {fold: b.runs[fold].miou - a.runs[fold].miou for fold in paired}
-            estimates = [
-                intervals.difference(b.runs[f].estimate, a.runs[f].estimate) for f in paired
-            ]
-            yield _line(DIFFERENCE, f"{b.letter} − {a.letter}", scores, estimates, folds)
+def _measured(entry: Entry, label: str, folds: Sequence[int]) -> Line:
+    scores = {fold: _score(entry, fold) for fold in entry.folds}
+    estimates = [_estimate(entry, fold) for fold in entry.folds]
+    reports = [run.report for run in entry.runs]
+    dice = [[run.report["dice"] for run in entry.of(fold)] for fold in entry.folds]
+    sizes = next((report["parameters"] for report in reports if report["parameters"]), None)
+    times = [report["timing"]["seconds_per_episode"] for report in reports if report["timing"]]
+    return _line(MEASURED, label, scores, estimates, [entry], folds)._replace(
+        seeds=len(entry.seeds) if entry.varies else None,
+        deviation=seeds.deviation(_by_seed(entry, entry.folds)),
+        dice=None if any(None in d for d in dice) else fmean([*map(fmean, dice)]),
+        parameters=sizes and sizes["trained"] + sizes["frozen"],
+        trained_parameters=sizes and sizes["trained"],
+        seconds=median(times) if times else None,
+        weights=frozenset(run.weights for run in entry.runs),
+    )
+
+
+def _difference(pair: Pair, folds: Sequence[int]) -> Line:
+    a, b, paired = pair
+    scores = {fold: _score(b, fold) - _score(a, fold) for fold in paired}
+    estimates = [intervals.difference(_estimate(b, f), _estimate(a, f)) for f in paired]
+    return _line(DIFFERENCE, f"{b.letter} − {a.letter}", scores, estimates, [a, b], folds)
 
 
 def _line(
@@ -83,110 +129,65 @@ def _line(
     label: str,
     scores: dict[int, float],
     estimates: Sequence[intervals.Estimate],
+    entries: Sequence[Entry],
     folds: Sequence[int],
 ) -> Line:
-    interval = intervals.interval(intervals.mean(estimates))
-    mean = float(np.mean([*scores.values()]))
-    return Line(kind, label, scores, mean, interval, partial=len(scores) < len(folds))
+    by_seed = [_by_seed(entry, [*scores]) for entry in entries if entry.varies]
+    interval = seeds.interval(intervals.mean(estimates), *by_seed)
+    one_seed = any(len(x) < 2 for x in by_seed)
+    mean = fmean([*scores.values()])
+    return Line(kind, label, scores, mean, interval, len(scores) < len(folds), one_seed)
 
 
-def _paired_folds(a: Entry, b: Entry) -> list[int]:
-    return [f for f in a.runs if f in b.runs and not _difference(a.runs[f], b.runs[f])]
+def _score(entry: Entry, fold: int) -> float:
+    return fmean([run.score for run in entry.of(fold)])
 
 
-def _difference(a: Run, b: Run) -> str | None:
-    """Says what keeps two runs of one fold from being paired."""
-    if a.episodes != b.episodes:
-        return "different episodes"
-    if a.data and b.data:
-        return None if a.data == b.data else "other pictures or masks"
-    return None if a.areas == b.areas else "masks of other areas"
+def _estimate(entry: Entry, fold: int) -> intervals.Estimate:
+    return intervals.mean([run.estimate for run in entry.of(fold)])
+
+
+def _by_seed(entry: Entry, folds: Sequence[int]) -> list[float]:
+    """Returns the mean over these folds of each seed that has them all."""
+    scores = grouped((run.seed, run.score) for run in entry.runs if run.fold in folds)
+    return [fmean(x) for x in scores.values() if len(x) == len(folds)]
 
 
 def _published(entries: Sequence[Entry], folds: Sequence[int]) -> Iterator[Line]:
     """Gives only what has a measured counterpart: the folds run, and the mean once all are."""
-    for label, figure, group in _figures(entries):
-        ran = {fold for entry in group for fold in entry.runs}
+    for label, figure, group in published.beside(entries):
+        ran = {fold for entry in group for fold in entry.folds}
         scores = {fold: score for fold, score in enumerate(figure.folds) if fold in ran}
-        is_whole = any(len(entry.runs) == len(folds) for entry in group)
+        is_whole = any(len(entry.folds) == len(folds) for entry in group)
         yield Line(PUBLISHED, label, scores, figure.mean if is_whole else None)
 
 
-def _figures(entries: Sequence[Entry]) -> list[tuple[str, published.Figure, list[Entry]]]:
-    """Returns each published figure that applies, with its label and the entries it applies to."""
-    found: dict[str, tuple[str, published.Figure, list[Entry]]] = {}
-    for entry in entries:
-        if figure := published.find(entry.first):
-            label = _label(entry.first)
-            found.setdefault(label, (label, figure, []))[2].append(entry)
-    return [*found.values()]
+def _marks(lines: Sequence[Line], ran: int, folds: int) -> Iterator[str]:
+    if any(line.deviation is not None for line in lines):
+        yield "After ± is the standard deviation over seeds. Intervals count seeds and pictures."
+    if any(line.one_seed and line.interval for line in lines):
+        yield (
+            "The † marks an interval that rests on a single seed of a trained method. It holds "
+            "for that model, and another seed may fall outside it."
+        )
+    if ran > 1 and any(line.partial for line in lines):
+        yield (
+            f"The * marks a mean over only some of the {folds} folds. It is not comparable with "
+            "a mean over all."
+        )
+    if any(line.interval is None for line in lines if line.kind != PUBLISHED):
+        yield f"A score on under {intervals.MIN_QUERIES} query pictures has no interval."
 
 
 def _per_class(entries: Sequence[Entry]) -> list[tuple[str, list[float | None]]]:
-    ious = [
-        {(f, name): iou for f, run in entry.runs.items() for name, iou in run.per_class.items()}
+    scores = [
+        grouped(((r.fold, name), x) for r in entry.runs for name, x in r.per_class.items())
         for entry in entries
     ]
-    classes = sorted(dict.fromkeys(itertools.chain(*ious)), key=lambda key: key[0])
-    return [(name, [of_entry.get((f, name)) for of_entry in ious]) for f, name in classes]
+    classes = sorted(dict.fromkeys(itertools.chain(*scores)), key=lambda key: key[0])
 
+    def mean(by_seed: Sequence[float | None]) -> float | None:
+        scored = [score for score in by_seed if score is not None]
+        return fmean(scored) if scored else None
 
-def _label(run: Run) -> str:
-    return f"{run.method} {run.backbone} {run.protocol['shots']}-shot"
-
-
-def _origin(entry: Entry) -> str:
-    runs = [run for _, run in sorted(entry.runs.items())]
-    names = [
-        f"{run.name} ({f'step {run.step}' if run.step else f'weights {run.weights}'})"
-        for run in runs
-    ]
-    return f"{entry.letter} is {', '.join(names)}."
-
-
-def _protocol_notes(entries: Sequence[Entry]) -> Iterator[str]:
-    keys = dict.fromkeys(key for entry in entries for key in entry.first.protocol)
-    runs = [(entry.letter, run) for entry in entries for run in entry.runs.values()]
-    for key in keys:
-        letters = grouped((_text(run.protocol.get(key)), letter) for letter, run in runs)
-        if len(letters) > 1 and key not in _TOLD_ELSEWHERE:
-            values = (f"{text} in {', '.join(dict.fromkeys(who))}" for text, who in letters.items())
-            yield f"Protocols differ in {key}: {'; '.join(values)}."
-    for entry in entries:
-        deviations = [d for run in entry.runs.values() for d in run.protocol["deviations"]]
-        if deviations:
-            reasons = "; ".join(dict.fromkeys(deviations))
-            yield f"{entry.letter} is not on the published protocol: {reasons}."
-        if seen := sum(run.protocol["seen_pictures"] for run in entry.runs.values()):
-            yield f"{entry.letter} was scored on pictures that it trained on ({seen})."
-
-
-def _published_notes(entries: Sequence[Entry]) -> Iterator[str]:
-    for label, figure, group in _figures(entries):
-        letters = ", ".join(entry.letter for entry in group)
-        yield f"The published {label}, for {letters}, is the authors' own: {figure.source}."
-        for entry in group:
-            if entry.first.protocol["arithmetic"] == "unknown":
-                yield f"{entry.letter} does not record its device, which may not have used float32."
-        for entry, (key, theirs) in itertools.product(group, figure.conditions.items()):
-            if (ours := entry.first.protocol.get(key)) != theirs:
-                values = f"{_text(ours)} here, {_text(theirs)} there"
-                yield f"{entry.letter} differs from the published figure in {key}: {values}."
-
-
-def _pair_notes(entries: Sequence[Entry]) -> Iterator[str]:
-    for a, b in itertools.combinations(entries, 2):
-        both = f"{a.letter} and {b.letter}"
-        if alike(a.first, b.first):
-            yield f"{both} have the same settings. Their folds are shared out in the order given."
-        causes = {f: _difference(a.runs[f], b.runs[f]) for f in sorted({*a.runs} & {*b.runs})}
-        for cause in dict.fromkeys(filter(None, causes.values())):
-            folds = [str(f) for f in causes if causes[f] == cause]
-            where = f" in fold {', '.join(folds)}" if len(folds) < len(causes) else ""
-            yield f"{both} met {cause}{where}, which cannot be paired."
-        if any(not (a.runs[f].data and b.runs[f].data) for f in _paired_folds(a, b)):
-            yield f"{both} are paired by names and mask areas: a report has no digest of its data."
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    return [(key[1], [mean(of_entry.get(key, [])) for of_entry in scores]) for key in classes]

@@ -19,11 +19,11 @@ def drawn(sizes, count, shots=1, queries=1):
     ]
 
 
-def scored(rows, seed, support=0.4, model=0):
+def scored(rows, seed, support=0.4, model=0, skill=None):
     """The same episodes on new pictures, each with a size and a worth as query and as support.
 
     Large objects are easier, and a hard query is a poor support. Each `model` has its own taste
-    in pictures, and is a little better than the one before.
+    in pictures, and is a little better than the one before, unless its `skill` is given.
     """
     shown = np.array([(row["query"], *row["supports"]) for row in rows])
     ids, shown = np.unique(shown, return_inverse=True)
@@ -32,7 +32,7 @@ def scored(rows, seed, support=0.4, model=0):
     rng = np.random.default_rng([seed, model + 1])
     ease = 0.4 * size + 0.8 * ease + 0.4 * rng.normal(size=len(ids))
     worth = support * (0.5 * ease + 0.8 * worth + 0.4 * rng.normal(size=len(ids)))
-    base = np.sin([row["class"] for row in rows]) / 2 + 0.1 * model
+    base = np.sin([row["class"] for row in rows]) / 2 + (0.1 * model if skill is None else skill)
     iou = expit(base + ease[query] + worth[supports].mean(1) + rng.normal(0, 0.5, len(rows)))
     union = np.exp(9 + 0.8 * size[query])
     counts = zip(*(x.astype(int).tolist() for x in (iou * union, (1 - iou) * union)), strict=True)

@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import subprocess
@@ -10,90 +9,25 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from fewshot_jax.commands import cli
-from fewshot_jax.commands.compare import command, published, runs, tables
+from fewshot_jax.commands.compare import command, entries, published, runs
 from fewshot_jax.commands.compare.tables import DIFFERENCE, MEASURED, PUBLISHED
 from fewshot_jax.config import flags, resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.evaluation import intervals, report
 from fewshot_jax.models import model_folder
-from fewshot_jax.segmentation import metrics
-
-PROTOCOL = {
-    "name": "vat",
-    "published": True,
-    "deviations": [],
-    "benchmark": "pascal",
-    "masks": "SegmentationClassAug",
-    "episodes": 60,
-    "shots": 1,
-    "image_size": 473,
-    "drop_test_classes": False,
-    "checkpoint": "best on the test classes",
-    "seen_classes": [],
-    "pictures": "unseen pictures",
-    "seen_pictures": 0,
-    "dtype": "float32",
-    "precision": "default",
-    "arithmetic": "float32",
-    "adjusted": {},
-    "data_set": None,
-}
-SETTINGS = {"method": "mine", "image_size": 473, "dtype": "float32", "precision": "default"}
-SETTINGS |= {"backbone.name": "resnet101", "model.depth": 1}
-OTHER = SETTINGS | {"model.depth": 2}
-# Each would do something in one of the formats, if it were not kept as text.
-NAMES = ["=1+1", "[/bold]x", "a|b *c* <i>d</i>", r"$\nope{$", "@café &amp; :cat:", "-2\x1b[31m\nb"]
+from tests.fewshot_jax.commands.compare.workdirs import (
+    NAMES,
+    OTHER,
+    SETTINGS,
+    compare,
+    lines,
+    make,
+    miou,
+    read_csv,
+)
 
 
-@pytest.fixture
-def make(tmp_path, monkeypatch):
-    """Writes a workdir as an evaluation does. Every query's IoU is `gain` above the default's."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-
-    def make(name, fold=0, gain=0, support="s", classes=("cat", "dog"), top=None, **protocol):
-        names = dict(enumerate(classes, 10 * fold))
-        hits = np.random.default_rng(fold).integers(10, 80, PROTOCOL["episodes"]) + gain
-        rows = [
-            {"episode": i, "class": [*names][i % len(names)], "query": f"q{fold} {i}"}
-            | {
-                "supports": [f"{support}{fold} {i}"],
-                "tp": tp,
-                "fp": 0,
-                "fn": 100 - tp,
-                "tn": 9,
-                "band": [0],
-            }
-            for i, tp in enumerate(hits.tolist())
-        ]
-        content = {"method": "vat", "backbone": "resnet101", "settings": SETTINGS, "step": 9 + fold}
-        content |= {"weights": "0f3a", "data": "d1"} | metrics.summarise(rows, names) | (top or {})
-        content["protocol"] = PROTOCOL | {"fold": fold} | protocol
-        report.write(tmp_path / name, content, rows, png=b"")
-        return (tmp_path / name).relative_to(tmp_path)
-
-    return make
-
-
-def compare(*paths):
-    (table,) = tables.build(runs.gather(runs.read_all(paths)))
-    return table
-
-
-def lines(table, kind):
-    return [line for line in table.lines if line.kind == kind]
-
-
-def miou(workdir):
-    return json.loads((workdir / "report.json").read_text())["miou"]
-
-
-def read_csv(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def test_four_folds_make_one_row_beside_the_published_one(make):
+def test_four_folds_make_one_row_beside_the_published_one():
     folds = [make(f"fold{f}", f) for f in range(4)]
     ours, theirs = compare(*reversed(folds)).lines
     assert ours.scores == dict(enumerate(map(miou, folds)))
@@ -106,7 +40,7 @@ def test_four_folds_make_one_row_beside_the_published_one(make):
     assert np.ptp(ours.interval) == pytest.approx(width / 2, rel=0.2)
 
 
-def test_a_mean_over_some_folds_is_marked_and_has_no_published_mean(make):
+def test_a_mean_over_some_folds_is_marked_and_has_no_published_mean():
     table = compare(make("a", 0), make("b", 2))
     ours, theirs = table.lines
     assert (table.folds, ours.partial) == ([0, 1, 2, 3], True)
@@ -114,14 +48,13 @@ def test_a_mean_over_some_folds_is_marked_and_has_no_published_mean(make):
     assert any("not comparable" in note for note in table.notes)
 
 
-def test_fss_has_no_folds_and_its_own_table(make, capsys):
+def test_fss_has_no_folds_and_its_own_table(capsys):
     fss = make("fss", benchmark="fss")
     table = compare(fss)
     assert (table.folds, table.lines[0].partial, table.lines[1].mean) == ([], False, 90.3)
     command.main([str(fss), str(make("voc"))])
     first, second = capsys.readouterr().out.split("mIoU on ")[1:]
     assert ("Fold" in first, "Fold" in second) == (False, True)
-    assert "Protocols differ between benchmarks" in first
 
 
 @pytest.mark.parametrize(
@@ -134,17 +67,16 @@ def test_fss_has_no_folds_and_its_own_table(make, capsys):
         {"top": {"method": "taft", "backbone": "resnet50"}},
     ],
 )
-def test_no_published_figure_without_an_exact_counterpart(make, change):
+def test_no_published_figure_without_an_exact_counterpart(change):
     assert lines(compare(make("a", **change)), PUBLISHED) == []
 
 
-def test_a_last_checkpoint_is_told_apart_from_the_published_choice(make):
+def test_a_last_checkpoint_is_told_apart_from_the_published_choice():
     note = (
-        "A differs from the published figure in checkpoint: "
-        "last here, best on the test classes there."
+        "A: unlike the published figure in checkpoint: last here, best on the test classes there."
     )
     assert note in compare(make("last", checkpoint="last")).notes
-    assert not any("differs" in note for note in compare(make("best")).notes)
+    assert not any("unlike" in note for note in compare(make("best")).notes)
 
 
 def test_published_folds_average_to_their_mean():
@@ -152,7 +84,7 @@ def test_published_folds_average_to_their_mean():
     assert [np.mean(f.folds) for f in figures] == pytest.approx([f.mean for f in figures], abs=0.1)
 
 
-def test_a_paired_difference_is_sure_where_the_two_intervals_overlap(make):
+def test_a_paired_difference_is_sure_where_the_two_intervals_overlap():
     base = [make(f"a{f}", f) for f in range(2)]
     better = [make(f"b{f}", f, gain=1 + 2 * f, top={"settings": OTHER}) for f in range(2)]
     table = compare(*base, *better)
@@ -162,27 +94,27 @@ def test_a_paired_difference_is_sure_where_the_two_intervals_overlap(make):
     assert difference.interval == pytest.approx((2, 2))
 
 
-def test_too_few_pictures_have_no_interval_and_a_note(make, monkeypatch):
+def test_too_few_pictures_have_no_interval_and_a_note(monkeypatch):
     monkeypatch.setattr(intervals, "MIN_QUERIES", 61)
     table = compare(make("a"), make("b", gain=1, top={"settings": OTHER}))
     assert [line.interval for line in table.lines] == [None] * 4
     assert "A score on under 61 query pictures has no interval." in table.notes
 
 
-def test_only_folds_with_the_same_episodes_are_paired(make):
+def test_only_folds_with_the_same_episodes_are_paired():
     other = {"settings": OTHER}
     a, b0 = [make("a0", 0), make("a1", 1)], make("b0", 0, top=other)
     b1 = make("b1", 1, support="another", top=other)
     table = compare(*a, b0, b1)
     assert [[*line.scores] for line in lines(table, DIFFERENCE)] == [[0]]
-    assert "A and B met different episodes in fold 1, which cannot be paired." in table.notes
+    assert "B: not paired with A in fold 1, which met different episodes." in table.notes
     assert lines(compare(a[1], b1), DIFFERENCE) == []
 
 
-def test_data_sets_whose_names_agree_are_not_paired(make):
+def test_data_sets_whose_names_agree_are_not_paired():
     table = compare(make("a"), make("b", top={"data": "d2"}))
     assert lines(table, DIFFERENCE) == []
-    assert "A and B met other pictures or masks, which cannot be paired." in table.notes
+    assert "B: not paired with A, which met other pictures or labels." in table.notes
 
 
 def as_version_1(workdir):
@@ -194,17 +126,17 @@ def as_version_1(workdir):
     return workdir
 
 
-def test_a_report_without_a_digest_is_paired_by_its_masks_areas(make):
+def test_a_report_without_a_digest_is_paired_by_its_masks_areas():
     old, new = as_version_1(make("old")), make("new", gain=2)
     table = compare(old, new)
     assert lines(table, DIFFERENCE)[0].mean == pytest.approx(2)
-    assert any("paired by names and mask areas" in note for note in table.notes)
-    assert any("A does not record its device" in note for note in table.notes)
+    assert any("A: paired by names and label sizes" in note for note in table.notes)
+    assert any("A: the device is not recorded" in note for note in table.notes)
     cut(new / "reports/0001.jsonl", lambda rows: rows.replace(b'"fn": ', b'"fn": 1'))
     assert lines(compare(old, new), DIFFERENCE) == []
 
 
-def test_a_rounded_score_stands_beside_the_published_one_and_says_so(make):
+def test_a_rounded_score_stands_beside_the_published_one_and_says_so():
     rounded = make("new", published=False, deviations=report.rounding("bfloat16"))
     for workdir in (rounded, as_version_1(make("old", dtype="bfloat16"))):
         table = compare(workdir)
@@ -212,7 +144,7 @@ def test_a_rounded_score_stands_beside_the_published_one_and_says_so(make):
         assert any("not on the published protocol: computed in bfloat16" in n for n in table.notes)
 
 
-def test_no_file_says_where_the_runs_lie(make, tmp_path):
+def test_no_file_says_where_the_runs_lie(tmp_path):
     paths = [make("secret/x/run"), make("secret/y/run"), make("secret/z") / "reports/0001.json"]
     command.main([*(str(path.absolute()) for path in paths), "--out", "out"])
     for name in ("comparison.md", "comparison.csv"):
@@ -223,7 +155,7 @@ def test_no_file_says_where_the_runs_lie(make, tmp_path):
 
 
 @pytest.mark.parametrize("settings", [SETTINGS, None])
-def test_two_runs_of_one_fold_both_show(make, settings):
+def test_two_runs_of_one_fold_both_show(settings):
     top = {"settings": settings}
     a, b = make("a", top=top), make("b", gain=5, top=top)
     table = compare(a, b, a / "report.json", a)
@@ -239,30 +171,29 @@ def test_two_runs_of_one_fold_both_show(make, settings):
         {"top": {"backbone": "resnet50"}},
         {"checkpoint": "last"},
         {"seen_classes": ["cat"]},
-        {"data_set": "another"},
     ],
 )
-def test_folds_of_different_experiments_are_not_averaged(make, change):
+def test_folds_of_different_experiments_are_not_averaged(change):
     assert len(lines(compare(make("a", 0), make("b", 1, **change)), MEASURED)) == 2
 
 
-def test_it_says_how_protocols_differ(make):
+def test_it_says_how_protocols_differ():
     b = make("b", shots=5, published=False, deviations=["the episodes come from a file"])
     notes = compare(make("a"), b).notes
     assert [note for note in notes if "rotocol" in note] == [
         "Protocols differ in shots: 1 in A; 5 in B.",
-        "B is not on the published protocol: the episodes come from a file.",
+        "B: not on the published protocol: the episodes come from a file.",
     ]
 
 
-def test_an_earlier_report_of_a_workdir_can_be_named(make):
+def test_an_earlier_report_of_a_workdir_can_be_named():
     earlier = miou(make("a"))
     workdir = make("a", gain=5)
     table = compare(workdir / "reports/0001.json", workdir)
     assert [line.mean for line in lines(table, MEASURED)] == pytest.approx([earlier, earlier + 5])
 
 
-def test_every_format_keeps_names_as_text_and_inputs_as_they_were(make, capsys):
+def test_every_format_keeps_names_as_text_and_inputs_as_they_were(capsys):
     deviation = f"the model was trained on the test classes {', '.join(NAMES[:5])}"
     a = make("[red]a", classes=NAMES, top={"method": "$x_$"}, deviations=[deviation])
     b = make("=b", classes=NAMES, gain=-2)
@@ -271,7 +202,7 @@ def test_every_format_keeps_names_as_text_and_inputs_as_they_were(make, capsys):
     assert {path: path.read_bytes() for path in before} == before
 
     terminal = capsys.readouterr().out
-    for text in (deviation, "A is [red]a", f"{miou(a):.1f}*", "-2.0 to -2.0"):
+    for text in (deviation, "A is [red]a", f"{miou(a):.1f}", "-2.0 to -2.0"):
         assert text in terminal
 
     tokens = MarkdownIt("js-default").parse((a / "comparison.md").read_text())
@@ -304,7 +235,7 @@ def cut(path, keep):
         (shutil.rmtree, "does not exist"),
         (lambda a: (a / "report.json").unlink(), "has no report.json"),
         (lambda a: cut(a / "report.json", lambda b: b[:99]), "is damaged"),
-        (lambda a: cut(a / "report.json", lambda b: b.replace(b'"miou"', b'"pck"')), "no mIoU"),
+        (lambda a: cut(a / "report.json", lambda b: b.replace(b'"miou"', b'"x"')), "neither"),
         (lambda a: cut(a / "report.json", lambda b: b.replace(b'"shots"', b'"k"')), "shots"),
         (lambda a: cut(a / "report.json", lambda b: b"[" * 9999), "nested past the limit"),
         (lambda a: cut(a / "reports/0001.jsonl", lambda b: b"[" * 9999), "nested past the limit"),
@@ -313,7 +244,7 @@ def cut(path, keep):
         (lambda a: cut(a / "reports/0001.jsonl", lambda b: b.split(b"\n")[0]), "1 of 60 episodes"),
     ],
 )
-def test_a_damaged_workdir_is_named_and_nothing_is_written(make, tmp_path, damage, cause):
+def test_a_damaged_workdir_is_named_and_nothing_is_written(tmp_path, damage, cause):
     good, bad = make("good"), make("bad")
     damage(bad)
     with pytest.raises(InputError, match=f"bad.*{cause}"):
@@ -321,7 +252,7 @@ def test_a_damaged_workdir_is_named_and_nothing_is_written(make, tmp_path, damag
     assert not (tmp_path / "out").exists()
 
 
-def test_an_edited_file_is_replaced_only_on_request(make, tmp_path):
+def test_an_edited_file_is_replaced_only_on_request(tmp_path):
     arguments, edited = [str(make("a")), "--out", "out"], tmp_path / "out/comparison.md"
     command.main(arguments)
     written = edited.read_text()
@@ -333,7 +264,7 @@ def test_an_edited_file_is_replaced_only_on_request(make, tmp_path):
     assert edited.read_text() == written
 
 
-def test_out_cannot_be_a_file(make):
+def test_out_cannot_be_a_file():
     with pytest.raises(InputError, match="is a file"):
         command.main([str(make("a")), "--out", "a/report.json"])
 
@@ -346,7 +277,7 @@ def test_it_imports_neither_a_method_nor_the_data_stack():
     assert not {"vat_jax", "taft_jax", "grain", "tensorflow_datasets", "orbax"} & {*modules}
 
 
-def test_a_new_key_splits_no_row_while_it_has_the_value_that_older_runs_stand_for(make):
+def test_a_new_key_splits_no_row_while_it_has_the_value_that_older_runs_stand_for():
     today = model_folder.experiment(resolve(flags.load_config("pascal")))
     older = {k: v for k, v in today.items() if k not in ("data.zoom", "model.aggregator")}
     paths = [
@@ -355,4 +286,4 @@ def test_a_new_key_splits_no_row_while_it_has_the_value_that_older_runs_stand_fo
         make("zoomed", 2, top={"settings": today | {"data.zoom": 0.1}}),
         make("linear", 3, top={"settings": today | {"model.aggregator": "linear"}}),
     ]
-    assert [[*entry.runs] for entry in runs.gather(runs.read_all(paths))] == [[0, 1], [2], [3]]
+    assert [entry.folds for entry in entries.gather(runs.read_all(paths))] == [[0, 1], [2], [3]]
