@@ -1,5 +1,6 @@
 """The sweep over folds, alone and around each of the other launchers."""
 
+import json
 import os
 import shlex
 import signal
@@ -10,6 +11,7 @@ import pytest
 from tests.launch.sites import AWKWARD, TWO_TASKS, end
 
 pytestmark = pytest.mark.slow
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
 def test_each_fold_runs_in_turn_and_a_dry_run_prints_the_same(site):
@@ -61,6 +63,35 @@ def test_parallel_folds_each_get_a_slice(site):
     assert sorted(site.starts()[1]) == [
         [f"--workdir=gs://b/{fold}", f"--config.fold={fold}", "--distributed"] for fold in (0, 2)
     ]
+
+
+def test_seeds_multiply_the_folds(site):
+    options = ["--folds", "1", "2", "--seeds", "5", "6", "--", "train", "0,0,0,0"]
+    assert "{seed}" in end(site.launcher("sweep", *options, "--workdir={fold}"))[1]
+    assert "{seed}" in end(site.launcher("sweep", *options))[1]
+    assert end(site.launcher("sweep", *options, "--workdir={fold}-{seed}"))[0] == 0
+    assert site.starts()[0] == [
+        [f"--workdir={f}-{s}", f"--config.fold={f}", f"--config.seed={s}"]
+        for f in (1, 2)
+        for s in (5, 6)
+    ]
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="it needs two cores, and Linux to share them out")
+def test_two_jobs_run_at_once_each_on_its_own_cores_and_gpus(site):
+    site.environment["CUDA_VISIBLE_DEVICES"] = "4,5,6,7"
+    code = """if 1:
+        import json, os, pathlib, time
+        share = [sorted(os.sched_getaffinity(0)), os.environ["CUDA_VISIBLE_DEVICES"]]
+        pathlib.Path("share{fold}").write_text(json.dumps(share))
+        while len([*pathlib.Path().glob("share?")]) < 2:
+            time.sleep(0.02)
+    """
+    command = ["--folds", "0", "1", "--", sys.executable, "-Sc", code]
+    assert end(site.launcher("sweep", "--jobs=2", *command))[0] == 0
+    first, second = sorted(json.loads(path.read_text()) for path in site.clone.glob("share?"))
+    assert (first[0] + second[0], first[1], second[1]) == (CORES, "4,5", "6,7")
+    assert "--jobs is 999, but" in end(site.launcher("sweep", "--jobs=999", *command))[1]
 
 
 def test_a_missing_program_is_named_without_a_traceback(site):
