@@ -18,6 +18,7 @@ from fewshot_jax.config.keys import Role
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.runtime import files
+from fewshot_jax.runtime.groups import grouped
 from launch import jobs
 from launch.commands import flag_value, say
 
@@ -30,6 +31,7 @@ _UNSET_ELSEWHERE = ("data.root", "data.splits", "data.test_classes", "eval.episo
 class Step(NamedTuple):
     """One command, which trains and scores a model or only scores it."""
 
+    method: str  # Its name among --methods.
     workdir: Path
     model: Path | None  # The workdir whose model it scores, if not its own.
     command: list[str]
@@ -65,7 +67,10 @@ def plan(
         require(not any(given), f"The sweep sets --config.{flag}. Use --{flag}s.")
     chains = [_chain(m, targets, point, shared, out) for point in points for m in chosen]
     _warn_of_other_episodes(chosen, chains)
-    return [*{chain[0].workdir: chain for chain in chains}.values()]
+    # A method without training is the same for every seed, and on some data for every fold.
+    firsts = {_identity(step): step for step in reversed([*itertools.chain(*chains)])}
+    kept = ([step for step in chain if firsts[_identity(step)] is step] for chain in chains)
+    return [*filter(None, kept)]
 
 
 def commands(chains: Sequence[Chain], out: Path) -> list[list[str]]:
@@ -114,14 +119,14 @@ def _chain(
 ) -> Chain:
     given = [*shared, *method.flags]
     trains = _load(method.first)[0].train.steps != 0
-    if not trains:  # It is scored once, whatever the seeds.
+    if not trains:
         point = {key: value for key, value in point.items() if key != "seed"}
     name = "-".join([method.name, *(f"{key}{value}" for key, value in point.items())])
     given += [f"--config.{key}={value}" for key, value in point.items()]
-    own = _step(method.first, given, out / "runs" / name, None, score_only=not trains)
+    own = _step(method, given, out / "runs" / name, None, score_only=not trains)
     model = own.workdir if trains else None
     return [own] + [
-        _step(method.first, [*given, *_data(t)], out / f"on-{t.name}" / name, model, True)
+        _step(method, [*given, *_data(t)], out / f"on-{t.name}" / name, model, True)
         for t in targets
     ]
 
@@ -135,10 +140,13 @@ def _data(target: Choice) -> list[str]:
         values |= {"data.name": "custom", "data.root": folder, "data.split": "all"}
         values["eval.episode_file"] = listed if listed.exists() else None
     else:
-        from fewshot_jax.data.benchmarks import BENCHMARKS  # It imports the data stack.
+        from fewshot_jax.data.benchmarks import (
+            BENCHMARKS,
+            CROSS_DOMAIN,
+        )  # It imports the data stack.
         from fewshot_jax.matching.task import BENCHMARKS as MATCHING
 
-        names = [*BENCHMARKS, *MATCHING]
+        names = [*BENCHMARKS, *CROSS_DOMAIN, *MATCHING]
         require(
             target.first in names,
             f"--score-on has {target.first}, which is no folder, nor one of {', '.join(names)}.",
@@ -160,19 +168,24 @@ def _load(text: str) -> tuple[Any, str]:
 
 
 def _step(
-    text: str, given: Sequence[str], workdir: Path, model: Path | None, score_only: bool
+    method: Choice, given: Sequence[str], workdir: Path, model: Path | None, score_only: bool
 ) -> Step:
-    config, name = _load(text)
+    config, name = _load(method.first)
     try:
         overrides = flags.parse_overrides(config, given)
         config.update_from_flattened_dict(overrides)
         settings = resolve(config)
     except InputError as error:
-        raise InputError(f"For {text}: {error}") from None
+        raise InputError(f"For {method.first}: {error}") from None
     main = f'from fewshot_jax.command import main; main("{settings.method}")'
     mode = ["--mode=eval"] * score_only + [f"--model={model}"] * bool(model)
     command = [sys.executable, "-c", main, f"--config={name}", f"--workdir={workdir}", *mode]
-    return Step(workdir, model, [*command, *given], settings)
+    return Step(method.name, workdir, model, [*command, *given], settings)
+
+
+def _identity(step: Step) -> str:
+    model = step.model and step.model.name
+    return files.digest([step.method, model, sorted(step.settings.select().items())])
 
 
 def _warn_of_other_episodes(methods: Sequence[Choice], chains: Sequence[Chain]) -> None:
@@ -188,7 +201,8 @@ def _warn_of_other_episodes(methods: Sequence[Choice], chains: Sequence[Chain]) 
 
 
 def _comparison(chains: Sequence[Chain], out: Path) -> list[str]:
-    workdirs = (str(step.workdir) for steps in zip(*chains, strict=True) for step in steps)
+    places = grouped((step.workdir.parent, str(step.workdir)) for step in itertools.chain(*chains))
+    workdirs = itertools.chain(*places.values())
     return ["compare", f"--out={out}", "--", *workdirs]
 
 
@@ -215,4 +229,4 @@ def _state(step: Step) -> bytes:
     listed = step.settings.eval.episode_file
     paths = [workdir / "report.json" for workdir in (step.workdir, step.model) if workdir]
     contents = map(files.content_digest, [*paths, *map(files.user_path, filter(None, [listed]))])
-    return files.digest([sorted(step.settings.select().items()), *contents]).encode()
+    return files.digest([_identity(step), *contents]).encode()

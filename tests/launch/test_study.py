@@ -61,6 +61,12 @@ def test_each_model_is_trained_and_scored_and_one_without_training_only_once(cap
     assert "model" not in given["out/on-my_scans/prototype-fold2"]
 
 
+def test_a_method_without_training_is_scored_once_on_a_benchmark_without_folds(capsys):
+    commands, _ = planned(capsys, "--methods", "prototype", "--score-on", "isic")
+    folds = [f"out/runs/prototype-fold{fold}" for fold in range(4)]
+    assert commands[-1][4:] == [*folds, "out/on-isic/prototype-fold0"]
+
+
 def test_methods_that_would_meet_other_episodes_are_warned_of(capsys):
     methods = ["--methods", "pascal", "taft_pascal"]
     assert "eval.protocol" in planned(capsys, *methods)[1]

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from fewshot_jax.commands.compare import entries, formats, latex, runs, tables
 from fewshot_jax.errors import require
-from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
+from fewshot_jax.runtime.results import OVERWRITE_HELP
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
-from fewshot_jax.runtime.text import printable
 
 _MAX_EPISODES = 200  # Each adds about 100 kB to the page.
 
@@ -41,34 +39,9 @@ def main(arguments: Sequence[str]) -> None:
         not wants_page or 0 < options.episodes <= _MAX_EPISODES,
         f"--episodes must be from 1 to {_MAX_EPISODES}.",
     )
+    for path in options.workdirs:
+        require(path.exists(), f"{path} does not exist. Check the path.")
 
-    found = runs.read_all(options.workdirs)
-    comparison = tables.build(entries.gather(found))
-    formats.show(comparison)
-    if options.out:
-        with Results(options.out, "compare", options.overwrite) as results:
-            contents = _files(comparison)
-            if wants_page:
-                from fewshot_jax.commands.compare import episodes  # It imports the data stack.
+    from fewshot_jax.commands.compare import work
 
-                contents["episodes.html"] = episodes.page(found, options.episodes)
-            results.claim(contents)
-            results.store("comparison", contents, {})
-            results.tidy()
-        print(f"Wrote {', '.join(contents)} in {results.out}")
-
-
-def _files(comparison: Sequence[tables.Table]) -> dict[str, bytes]:
-    """No workdir has files of these names, so `--out` may be one of the inputs."""
-    from fewshot_jax.commands.compare import plot  # Matplotlib is slow to import.
-
-    legends = [*map(plot.legend, comparison)]
-    for notes in filter(None, legends):
-        print(*map(printable, notes))
-    return {
-        "comparison.md": formats.markdown(comparison, legends).encode(),
-        "comparison.tex": latex.document(comparison).encode(),
-        "comparison.csv": formats.scores_csv(comparison),
-        "per_class.csv": formats.per_class_csv(comparison),
-        "per_class.png": plot.per_class_png(comparison),
-    }
+    work.run(options.workdirs, options.out, options.episodes, options.overwrite)

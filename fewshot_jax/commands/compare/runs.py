@@ -176,7 +176,6 @@ def _names(paths: Sequence[Location]) -> list[str]:
 
 
 def _report_file(path: Location) -> Location:
-    require(path.exists(), f"{path} does not exist. Check the path.")
     file = path / "report.json" if path.is_dir() else path
     require(file.exists(), f"{path} has no report.json. Give the workdir of an evaluated run.")
     return file

@@ -271,7 +271,7 @@ def test_out_cannot_be_a_file():
 
 @pytest.mark.slow
 def test_it_imports_neither_a_method_nor_the_data_stack():
-    code = "import sys, fewshot_jax.commands.compare.command; print(*sys.modules)"
+    code = "import sys, fewshot_jax.commands.compare.work; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "fewshot_jax.commands.compare.runs" in modules
     assert not {"vat_jax", "taft_jax", "grain", "tensorflow_datasets", "orbax"} & {*modules}
