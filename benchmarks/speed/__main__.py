@@ -14,23 +14,34 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.speed import feeding, measures
 from benchmarks.speed.bench import Bench
-from benchmarks.speed.measures import GIB, MEASURES
+from benchmarks.speed.measures import GIB
 from fewshot_jax.errors import InputError, require
+
+MEASURES = measures.MEASURES | feeding.MEASURES
+_LONG = ("scaling", "taft")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks.speed", None, __doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    add, usual = parser.add_argument, [name for name in MEASURES if name != "scaling"]
+    add, usual = parser.add_argument, [name for name in MEASURES if name not in _LONG]
     add("--authors", type=Path, metavar="CHECKOUT", help="of Volumetric-Aggregation-Transformer")
     add("--authors-python", default=sys.executable, help="with torch, torchvision, timm and einops")
-    add("--only", nargs="+", choices=MEASURES, default=usual, help="default: all but scaling")
+    add(
+        "--only",
+        nargs="+",
+        choices=MEASURES,
+        default=usual,
+        help="default: all but scaling, taft",
+    )
     add("--dtype", nargs="+", choices=("float32", "bfloat16"), help="default: float32 on a CPU")
     add("--rounds", type=int, default=3, help="of steps and of loading")
     add("--batch", type=int, default=1, help="episodes in a forward pass or a training step")
     add("--queries", type=int, default=20, help="in the folder")
+    add("--photos", type=Path, metavar="VOC", help="to load, in place of drawn pictures")
     add("--config", help="another VAT, such as demo, on random weights")
     o = parser.parse_args(arguments)
     require(min(o.rounds, o.batch, o.queries) > 0, "--rounds, --batch and --queries start at 1.")

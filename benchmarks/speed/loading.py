@@ -1,19 +1,20 @@
-"""The worker that runs the input pipeline, on JPEGs of PASCAL's usual size."""
+"""The worker that runs a config's input pipeline, on a VOC folder or on JPEGs of its usual size."""
 
 import io
+import time
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.speed import inputs, pipe
-from fewshot_jax.config import resolve
-from fewshot_jax.data import loader, splits
+from benchmarks.speed import pipe
+from fewshot_jax.config import flags, resolve
+from fewshot_jax.data import benchmarks, loader, splits
 from fewshot_jax.data.records import Record, Source
 from fewshot_jax.segmentation import examples
 from tests.reference import recipe
-from vat_jax.config import default_config
 
-HEIGHT, WIDTH, PICTURES, STEPS = 375, 500, 32, 40
+HEIGHT, WIDTH, PICTURES = 375, 500, 32
+_READS = 400  # Pictures in a round, roughly.
 
 
 def draw(id_: str) -> Record:
@@ -23,18 +24,29 @@ def draw(id_: str) -> Record:
 
 
 class Loading:
-    def __init__(self) -> None:
-        changes = {"image_size": inputs.SIZE, "train.steps": STEPS}
-        self.config = config = resolve(default_config()).replace(changes)
-        records = splits.prepare(config, Source("speed", [*map(str, range(PICTURES))], draw, "1"))
-        lists = splits.lists_from_masks(records, {1: "ellipse"})
-        self.examples = examples.for_training(config, splits.Split(lists, records, "synthetic"))
+    def __init__(self, config: str, photos: str | None, geometric: bool) -> None:
+        settings = resolve(flags.load_config(config))
+        self.pictures = settings.train.shots + settings.train.queries
+        steps = _READS // (settings.train.batch_size * self.pictures)
+        changes = {"train.steps": steps, "data.root": photos, "data.geometric": geometric}
+        self.settings = settings = settings.replace(changes)
+        if photos:
+            (split,) = benchmarks.open_splits(settings, "train")
+        else:
+            source = Source("speed", [*map(str, range(PICTURES))], draw, "1")
+            records = splits.prepare(settings, source)
+            split = splits.Split(splits.lists_from_masks(records, {1: "ellipse"}), records, "drawn")
+        self.examples = examples.for_training(settings, split)
 
-    def read(self) -> int:
-        """Reads from first to last, so that nothing was prefetched before the clock started."""
-        size, threads = self.config.train.batch_size, self.config.data.threads
-        with loader.groups(self.examples, size, threads) as groups:
-            return sum(len(loader.collate(group, shots=1).pictures) for group in groups)
+    def describe(self) -> str:
+        return f"{self.pictures} at {self.settings.image_size}²"
+
+    def read(self) -> float:
+        """Returns episodes for each second of all threads' CPU time, from first to last."""
+        train, start = self.settings.train, time.process_time()
+        with loader.groups(self.examples, train.batch_size, self.settings.data.threads) as groups:
+            episodes = sum(len(loader.collate(group, train.shots).pictures) for group in groups)
+        return episodes / (time.process_time() - start)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The measures. Each returns a table."""
 
 import statistics
-import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -110,16 +109,6 @@ def folder(bench: Bench) -> Table:
     )
 
 
-def loading(bench: Bench) -> Table:
-    with bench.start("loading", sys.executable, {}) as worker:
-        replies = [worker("read") for _ in range(bench.options.rounds)]
-    rate = statistics.median(episodes / seconds for episodes, seconds in replies)
-    return Table(
-        f"Training episodes from JPEG records to augmented {inputs.SIZE}² batches on the host.",
-        [{"Episodes a second": f"{rate:.0f}"}],
-    )
-
-
 def scaling(bench: Bench) -> Table:
     bench.lasting.close()  # The largest programs need their memory.
     cases = [
@@ -153,4 +142,4 @@ def _scaled(bench: Bench, job: str, batch: int, shots: int, zoom: float) -> dict
 
 
 # They run in this order: the first two need a cache that lacks their programs, and fill it.
-MEASURES = {f.__name__: f for f in (compilation, memory, steps, folder, loading, scaling)}
+MEASURES = {f.__name__: f for f in (compilation, memory, steps, folder, scaling)}

@@ -150,7 +150,7 @@ def rotate(picture: Picture, masks: Masks, degrees: float) -> tuple[Picture, Mas
 
 def flip(picture: Picture, masks: Masks) -> tuple[Picture, Masks]:
     """Swaps left and right."""
-    return picture[:, ::-1], masks[:, :, ::-1]
+    return cv2.flip(picture, 1), masks[:, :, ::-1]  # OpenCV is slow to copy a reversed view.
 
 
 def pad(picture: Picture, masks: Masks, size: int) -> Resized:

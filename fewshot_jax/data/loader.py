@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+import cv2
 import jax
 import numpy as np
 
@@ -26,8 +27,19 @@ def groups(
         lambda first: [examples[i] for i in indices[first : first + size][share]]
     )
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
-    with contextlib.closing(iter(dataset.to_iter_dataset(options))) as iterator:
+    with _serial_opencv(), contextlib.closing(iter(dataset.to_iter_dataset(options))) as iterator:
         yield iterator
+
+
+@contextlib.contextmanager
+def _serial_opencv() -> Iterator[None]:
+    """Our threads fill the cores already. OpenCV's own spin for longer than a picture takes."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 def collate(examples: Sequence[Example], shots: int, episodes: int = 1, pictures: int = 1) -> Batch:

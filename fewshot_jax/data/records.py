@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 from jaxtyping import Bool, UInt8
 from PIL import Image
+from tensorflow_datasets.proto import tf_example_pb2
 from tqdm import tqdm
 
 from fewshot_jax.errors import InputError, listing, require
@@ -91,7 +93,8 @@ def encode_as(pixels: UInt8[np.ndarray, "h w 3"], encoded: bytes) -> bytes:
 
 
 def _decode_mask(encoded: bytes) -> Mask:
-    return np.asarray(Image.open(io.BytesIO(encoded)).convert("L")) > 0
+    grey: Any = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_GRAYSCALE)
+    return grey > 0
 
 
 class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
@@ -247,7 +250,8 @@ class Records:
         kept = (id_ for id_ in source.ids if id_ in self.classes)
         self._positions = {id_: i for i, id_ in enumerate(kept)}
         self._stored: dict[int, int] = {}
-        self._examples = builder.as_data_source("records") if self.classes else []
+        self._opencv_agrees: dict[str, bool] = {}
+        self._examples: Any = builder.as_data_source("records") if self.classes else []
         # The first release stored no digests.
         self.digests: dict[str, dict[str, str]] = builder.info.metadata.get("digests") or {
             id_: builder.form.digests(self.example(id_)) for id_ in self._positions
@@ -275,18 +279,47 @@ class Records:
 
     def example(self, id_: str) -> dict[str, Any]:
         """Returns a record as it is stored."""
+        return self._fetch(self._examples, id_)
+
+    def read(
+        self, id_: str, class_id: int, with_void: bool = True
+    ) -> tuple[UInt8[np.ndarray, "_h _w 3"], Mask, Mask]:
+        """Returns a picture, the mask of one class, which may be empty, and the void mask.
+
+        Without `with_void`, the last is empty, and costs nothing.
+        """
+        # TFDS's own parser takes longer than a mask does to decode, and holds the GIL.
+        record = self._fetch(self._examples.data_source, id_)
+        parts = tf_example_pb2.Example.FromString(record).features.feature
+        (picture,), (void,) = (parts[name].bytes_list.value for name in ("picture", "void"))
+        masks = dict(
+            zip(parts["classes"].int64_list.value, parts["masks"].bytes_list.value, strict=True)
+        )
+        stored = masks.get(self._stored.get(class_id, class_id))
+        mask = _decode_mask(stored) if stored else np.zeros_like(_decode_mask(void))
+        blank = np.zeros(mask.shape, bool)
+        return self.decode(id_, picture), mask, _decode_mask(void) if with_void else blank
+
+    def decode(self, id_: str, encoded: bytes) -> UInt8[np.ndarray, "h w 3"]:
+        """Returns what `decode_picture` does for this id's picture, in less time.
+
+        OpenCV is quicker with a JPEG, but some files and builds give other pixels than Pillow. So
+        its first result for each picture is held to the digest.
+        """
+        if encoded.startswith(b"\xff\xd8") and self._opencv_agrees.get(id_, True):
+            flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+            if (picture := cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)) is not None:
+                picture = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB, picture)
+                if id_ not in self._opencv_agrees:
+                    self._opencv_agrees[id_] = array_digest(picture) == self.picture_digest(id_)
+                if self._opencv_agrees[id_]:
+                    return picture
+        return decode_picture(encoded)
+
+    def _fetch(self, source: Any, id_: str) -> Any:
         try:
-            return self._examples[self._positions[id_]]
+            return source[self._positions[id_]]
         except RuntimeError:
             raise InputError(
                 f"The records in {self._folder} are damaged. Delete that folder."
             ) from None
-
-    def read(self, id_: str, class_id: int) -> tuple[UInt8[np.ndarray, "_h _w 3"], Mask, Mask]:
-        """Returns a picture, the mask of one class, which may be empty, and the void mask."""
-        example = self.example(id_)
-        void = _decode_mask(example["void"])
-        masks = dict(zip(example["classes"], example["masks"], strict=True))
-        stored = self._stored.get(class_id, class_id)
-        mask = _decode_mask(masks[stored]) if stored in masks else np.zeros_like(void)
-        return decode_picture(example["picture"]), mask, void

@@ -15,7 +15,6 @@ from fewshot_jax.data.records import (
     Form,
     Source,
     array_digest,
-    decode_picture,
     encode_as,
     picture_digest,
 )
@@ -89,9 +88,9 @@ class PairRecords:
     def read(self, position: int) -> list[View]:
         """Returns the source and the target."""
         pair = self.pairs[position]
-        saved = self._keypoints.example(pair.id)
+        pictures, saved = self._pictures, self._keypoints.example(pair.id)
         points, boxes = np.reshape(saved["points"], (-1, 2, 2)), saved["boxes"]
         return [
-            View(decode_picture(self._pictures.example(path)["picture"]), points[:, i], boxes[i])
+            View(pictures.decode(path, pictures.example(path)["picture"]), points[:, i], boxes[i])
             for i, path in enumerate((pair.source, pair.target))
         ]

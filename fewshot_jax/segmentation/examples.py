@@ -25,7 +25,7 @@ _BALANCED_EPISODES_PER_CLASS = 6000
 
 
 class Truth(NamedTuple):
-    """An episode's queries' masks, at the pictures' own sizes."""
+    """An episode's queries' masks, at the pictures' own sizes. Training may skip the voids."""
 
     episode: Episode
     masks: Sequence[Mask]
@@ -85,7 +85,8 @@ class SegmentationExamples:
         )
 
     def _read(self, id_: str, class_id: int) -> tuple[Picture, Mask, Mask]:
-        picture, mask, void = self.records.read(id_, class_id)
+        with_void = not self.training or bool(self.partly_labelled)
+        picture, mask, void = self.records.read(id_, class_id, with_void)
         if self.partly_labelled and not mask.any():
             # The class may be here unmarked. Only what is marked as another is known not to be it.
             others = (c for c in self.records.classes[id_] if c in self.partly_labelled)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -45,6 +46,29 @@ def test_round_trip_across_shards_with_overlapping_masks(tmp_path):
         assert (masks[3] & masks[700]).any()
         for class_id, mask in (masks | {9: np.zeros_like(void)}).items():
             np.testing.assert_equal(prepared.read(id_, class_id), (pixels(id_), mask, void))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("skew", [0, 1], ids=["same build", "another build"])
+def test_a_jpeg_is_read_as_pillow_stores_it_whatever_opencv_gives(
+    tmp_path, monkeypatch, mode, skew
+):
+    noise = np.random.RandomState(0).randint(0, 256, (*record("0").void.shape, 3), np.uint8)
+    (sideways := Image.Exif())[0x112] = 3
+    Image.fromarray(noise).convert(mode).save(encoded := io.BytesIO(), "JPEG", exif=sideways)
+    picture = encoded.getvalue()
+    prepared = Records(source(lambda id_: record(id_)._replace(picture=picture), 1), tmp_path)
+    expected, convert = records.decode_picture(picture), cv2.cvtColor
+    monkeypatch.setattr(cv2, "cvtColor", lambda *x: convert(*x) ^ skew)
+    for _ in range(2):
+        np.testing.assert_array_equal(prepared.read("0", 3)[0], expected)
+
+
+def test_void_is_decoded_only_on_request(tmp_path):
+    prepared = Records(source(count=1), tmp_path)
+    (*given, void), (*same, blank) = (prepared.read("0", 3, wanted) for wanted in (True, False))
+    np.testing.assert_equal(same, given)
+    assert (void.any(), blank.any(), blank.shape) == (True, False, void.shape)
 
 
 def test_a_picture_without_any_class(tmp_path):

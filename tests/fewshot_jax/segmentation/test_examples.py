@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -114,6 +115,13 @@ def test_the_loader_keeps_the_order_from_any_start(split, threads, start):
         [example.pictures for group in loaded for example in group],
         [made[i].pictures for i in range(3 * start, 7)],
     )
+
+
+def test_opencv_is_serial_only_while_the_loader_is_open():
+    before = cv2.getNumThreads()
+    with loader.groups([1], 1, 1):
+        assert cv2.getNumThreads() == 1
+    assert cv2.getNumThreads() == before
 
 
 @pytest.mark.parametrize("share", [slice(0, 2), slice(2, 4)])

@@ -1,0 +1,51 @@
+"""The worker that takes TAFT's training step, on one device."""
+
+import functools
+import time
+
+import jax
+import numpy as np
+
+from benchmarks.speed import inputs, pipe
+from fewshot_jax import backbones
+from fewshot_jax.config import flags, resolve
+from fewshot_jax.models import methods
+from fewshot_jax.protocols import Batch
+from fewshot_jax.runtime import devices
+from fewshot_jax.training import step
+from fewshot_jax.training.layout import training_layout
+
+
+class Taft:
+    def __init__(self, dtype: str, queries: int | None) -> None:
+        config = flags.load_config("taft_pascal")
+        config.dtype, config.train.queries = dtype, queries or config.train.queries
+        settings, key = resolve(config), jax.random.key(0)
+        method, train = methods.build(settings), settings.train
+        optimizer = method.optimizer(train.steps)
+        layout = training_layout(method, train, devices.make_mesh(jax.local_devices()[:1]))
+        init = jax.jit(functools.partial(step.initial_state, method, optimizer))
+        self.state = init(key, backbones.load(settings.backbone.name, "random", 0))
+        pictures, masks = inputs.episodes(settings.image_size, shots=train.queries)
+        batch = Batch(pictures, masks, np.ones(masks.shape[:2], bool), train.shots)
+        self.rest = layout.assemble(batch), key, 0
+        program = step.jit_step(method, optimizer, layout)
+        self.compiled = program.lower(self.state, *self.rest).compile()
+
+    def describe(self) -> dict[str, float]:
+        use, cost = self.compiled.memory_analysis(), self.compiled.cost_analysis()
+        return {
+            "pictures": self.rest[0].valid.size,
+            "bytes": use.argument_size_in_bytes + use.temp_size_in_bytes,
+            "flop": cost["flops"],
+        }
+
+    def run(self) -> float:
+        """Returns the host's CPU seconds, which other work on a shared machine does not inflate."""
+        start = time.process_time()
+        self.state, _ = jax.block_until_ready(self.compiled(self.state, *self.rest))
+        return time.process_time() - start
+
+
+if __name__ == "__main__":
+    pipe.serve(Taft)
