@@ -53,6 +53,7 @@ nav:
       - model-card.md
       - vat.md
       - taft.md
+      - hsnet.md
       - ablations.md
       - performance.md
   - Project:

@@ -16,6 +16,7 @@ RUN uv sync --locked --no-dev --extra "$EXTRA" --no-install-project
 COPY README.md LICENSE ./
 COPY configs configs
 COPY fewshot_jax fewshot_jax
+COPY hsnet_jax hsnet_jax
 COPY taft_jax taft_jax
 COPY vat_jax vat_jax
 RUN uv sync --locked --no-dev --extra "$EXTRA" --no-editable

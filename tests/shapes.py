@@ -17,7 +17,7 @@ import jaxtyping
 import numpy as np
 import typeguard
 
-PACKAGES = {"fewshot_jax", "taft_jax", "vat_jax"}
+PACKAGES = {"fewshot_jax", "hsnet_jax", "taft_jax", "vat_jax"}
 
 
 def install():

@@ -24,7 +24,7 @@ ROWS = [  # Each imports only from the rows below it.
     "errors",
 ]
 ROW = {name: row for row, names in enumerate(ROWS) for name in names.split()}
-PACKAGES = ("fewshot_jax", "vat_jax", "taft_jax")
+PACKAGES = ("fewshot_jax", "vat_jax", "taft_jax", "hsnet_jax")
 PATHS = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for package in PACKAGES
@@ -92,6 +92,7 @@ def test_only_the_top_sees_a_config_dict():
         ("fewshot_jax.reading", ("jax", "flax", "tensorflow_datasets", "grain")),
         ("fewshot_jax.inference", ("tensorflow_datasets", "grain")),
         ("vat_jax.model", ("fewshot_jax.data", "fewshot_jax.config", "ml_collections")),
+        ("hsnet_jax.model", ("fewshot_jax.data", "fewshot_jax.config", "ml_collections")),
         ("taft_jax.model", ("fewshot_jax.data", "fewshot_jax.config", "ml_collections")),
     ],
 )

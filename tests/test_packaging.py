@@ -27,7 +27,7 @@ def python(*arguments, **options):
 
 
 def test_the_wheel_holds_every_module_and_config(tmp_path):
-    folders = {name: name for name in ("fewshot_jax", "vat_jax", "taft_jax")}
+    folders = {name: name for name in ("fewshot_jax", "vat_jax", "taft_jax", "hsnet_jax")}
     folders["configs"] = "fewshot_configs"
     for folder in folders:
         shutil.copytree(ROOT / folder, tmp_path / folder)

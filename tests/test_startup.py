@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-PENDING = ("convert", "=pf_", "=spair")
+PENDING = ("=pf_", "=spair")
 
 CLI = "fewshot_jax.commands.cli"
 MAINS = [f"{path.parent.name}.main" for path in sorted(ROOT.glob("*/main.py"))]

@@ -50,6 +50,20 @@ LITE = [  # For the lite config.
     "--config.train.log_every=1",
     "--config.eval.episodes=6",
 ]
+HSNET = [  # For hsnet_pascal_small.
+    "--config.image_size=32",
+    "--config.backbone.name=tiny",
+    "--config.backbone.weights=random",
+    "--config.model.levels=('conv3', 'conv2')",
+    "--config.model.channels=(8,)",
+    "--config.model.kernels=((3,), (3,))",
+    "--config.model.strides=((2,), (4,))",
+    "--config.data.name=scenes",
+    "--config.train.steps=4",
+    "--config.train.log_every=1",
+    "--config.train.eval_every=0",
+    "--config.eval.episodes=6",
+]
 TAFT = [
     "--config.image_size=32",
     "--config.backbone.name=tiny",

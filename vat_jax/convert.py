@@ -1,27 +1,27 @@
-"""`fewshot convert`: turns a checkpoint of the authors' code into a model folder."""
+"""Tells `fewshot convert` which model a checkpoint of the authors' code holds."""
 
-import contextlib
 import itertools
 import logging
 import pickletools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ml_collections import ConfigDict
-
-from fewshot_jax import backbones
+from fewshot_jax.commands.convert.converter import (
+    Converted,
+    Converter,
+    Origin,
+    for_segmentation,
+    on_resnet,
+)
 from fewshot_jax.config import resolve
 from fewshot_jax.config.settings import MAX_SIZE, MIN_SIZE
-from fewshot_jax.data import coco, fss, pascal
+from fewshot_jax.data import pascal
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.matching import spair
-from fewshot_jax.models import methods, model_folder
 from fewshot_jax.models.model_folder import ModelCard
-from fewshot_jax.protocols import Variables
 from fewshot_jax.runtime import documents, files
 from fewshot_jax.runtime.tensors import Tensors
-from fewshot_jax.runtime.terminal import Parser, local_path
 from vat_jax import matching, released
 from vat_jax.config import default_config
 
@@ -44,47 +44,15 @@ _TRAINING_KEYS = {
     *("BSZ", "NITER", "LR", "DECODER_LR", "LR_SCHEDULER", "MILESTONES"),
     *("WEIGHT_DECAY", "DECODER_WEIGHT_DECAY", "CATS_AUGMENTATIONS", "PFENET_AUGMENTATIONS"),
 }
-Converted = tuple[ModelCard, Variables, str]  # The last says what the model is for.
 
 
-class Origin(NamedTuple):
-    """What a checkpoint was trained on."""
-
-    benchmark: str
-    fold: int | None  # None where nothing says.
-    image_size: int
-
-
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser(prog="fewshot convert", description="Converts released VAT weights.")
-    parser.add_argument(
-        "checkpoint",
-        type=local_path,
-        metavar="CHECKPOINT",
-        help="best_model.pt, model_best.pth, or a .safetensors file with their names",
-    )
-    parser.add_argument("--out", type=local_path, required=True, metavar="DIR", help="a new folder")
-    parser.add_argument(
-        "--splits", metavar="DIR", help="the published lists, in place of FSS-1000's download"
-    )
-    options = parser.parse_args(arguments)
-    checkpoint, out = options.checkpoint, options.out
-    require(
-        not out.exists() or (out.is_dir() and not any(out.iterdir())),
-        f"{out} already exists. Pass a new or empty folder as --out.",
-    )
-
-    state_dict = released.read(checkpoint)
+def _convert(checkpoint: Path, state_dict: Tensors, splits: str | None) -> Converted:
     if released.is_for_matching(state_dict):
-        card, variables, purpose = _for_matching(checkpoint, state_dict)
-    else:
-        card, variables, purpose = _for_segmentation(checkpoint, state_dict, options.splits)
-    _save(out, card, variables)
-    print(
-        f"Wrote {out}: VAT on {card.settings.backbone.name} for {purpose}, at "
-        f"{card.settings.image_size} pixels. Training classes: "
-        f"{len(card.training_classes) or 'unknown'}. Checkpoint: {card.checkpoint}."
-    )
+        return _for_matching(checkpoint, state_dict)
+    return _for_segmentation(checkpoint, state_dict, splits)
+
+
+CONVERTER = Converter("VAT", "hpn_learner.ours.", _convert)
 
 
 def _for_segmentation(checkpoint: Path, state_dict: Tensors, splits: str | None) -> Converted:
@@ -92,19 +60,15 @@ def _for_segmentation(checkpoint: Path, state_dict: Tensors, splits: str | None)
     config = default_config()
     config.model.decoder.appearance = appearance
     # Tensors first: a missing decoder would otherwise be blamed on config.yaml.
-    variables = _fill(config, state_dict)
+    variables = on_resnet(config, state_dict, released.from_state_dict)
     origin = find_origin(checkpoint.with_name("config.yaml"), config.backbone.name, appearance)
-    config.data.name, config.image_size = origin.benchmark, origin.image_size
-    config.fold = origin.fold or 0
-    classes = training_classes(origin, splits)
-    card = ModelCard(resolve(config), classes, how_chosen(checkpoint, origin.benchmark), step=None)
-    fold = "" if origin.fold is None or origin.benchmark == "fss" else f", fold {origin.fold}"
-    return card, variables, f"{origin.benchmark}{fold}"
+    card, purpose = for_segmentation(config, checkpoint, origin, splits, "config.yaml")
+    return card, variables, purpose
 
 
 def _for_matching(checkpoint: Path, state_dict: Tensors) -> Converted:
     config = matching.default_config()
-    variables = _fill(config, state_dict)
+    variables = on_resnet(config, state_dict, released.from_state_dict)
     arguments = checkpoint.with_name("args.pkl")
     classes: Sequence[str] = ()
     if benchmark := _MATCHING.get(_pickled_benchmark(arguments)):
@@ -178,43 +142,6 @@ def find_origin(path: Path, backbone: str, appearance: tuple[int, ...]) -> Origi
     return Origin(benchmark, 0 if benchmark == "fss" else number("FOLD", 0, 3), size)
 
 
-def training_classes(origin: Origin, splits: str | None) -> list[str]:
-    """Returns their names, or none, with a warning, where they cannot be known."""
-    if origin.benchmark == "fss":
-        try:
-            return [*fss.published_lists(0, "train", splits).names.values()]
-        except InputError:
-            if splits:
-                raise
-            cause = "FSS-1000's list could not be downloaded. Pass --splits"
-    elif origin.fold is None:
-        cause = "there is no config.yaml beside the checkpoint to give TRAIN.FOLD. Put it there"
-    else:
-        class_names = pascal.class_names if origin.benchmark == "pascal" else coco.class_names
-        return [*class_names(origin.fold, "train").values()]
-    log.warning(
-        "The training classes are unknown, so scoring on them will not be noticed: %s and "
-        "convert again.",
-        cause,
-    )
-    return []
-
-
-def how_chosen(checkpoint: Path, benchmark: str) -> str:
-    """The released code writes model.pt after each epoch, and best_model.pt after its best."""
-    if checkpoint.name == "model.pt":
-        return "last"
-    return f"best on the {'validation' if benchmark == 'fss' else 'test'} classes"
-
-
-def _fill(config: ConfigDict, state_dict: Tensors) -> Variables:
-    """Sets the checkpoint's backbone in `config`, and returns that model's variables."""
-    backbone = released.backbone(state_dict)
-    config.backbone.name, config.backbone.weights = backbone, backbones.find(backbone).weights
-    settings = resolve(config)
-    return released.from_state_dict(methods.shapes(methods.build(settings), settings), state_dict)
-
-
 def _read_settings(path: Path) -> dict[str, str]:
     """Returns the TRAIN section as text, since the released code takes "473" and 473 alike."""
     remedy = "Restore the one that came with the checkpoint."
@@ -230,15 +157,3 @@ def _read_settings(path: Path) -> dict[str, str]:
         "Remove them if they leave the model's computation alone.",
     )
     return {key: str(value) for key, value in section.items()}
-
-
-def _save(out: Path, card: ModelCard, variables: Variables) -> None:
-    """Leaves nothing behind where the disk fills up or the user interrupts."""
-    is_new = not out.exists()
-    try:
-        model_folder.save(out, card, variables)
-    except BaseException:
-        if is_new:
-            with contextlib.suppress(OSError):
-                out.rmdir()
-        raise

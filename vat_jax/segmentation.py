@@ -5,8 +5,6 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import einops
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -14,7 +12,8 @@ from jaxtyping import Array, Float, Int, Key
 
 from fewshot_jax.backbones import Features
 from fewshot_jax.layers import cross_entropy
-from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Pictures, Tree, Valid, Variables
+from fewshot_jax.models.frozen import OnFrozenBackbone, each_pair
+from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Tree, Valid, Variables
 from vat_jax import memory
 from vat_jax.model import VAT, Logits
 
@@ -28,17 +27,14 @@ class Supports(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class VATMethod:
-    backbone: nn.Module
+class VATMethod(OnFrozenBackbone):
     model: VAT
     image_size: int
-    groups: tuple[str, ...]  # Those of the backbone that the model reads.
     foreground_weight: float
     learning_rate: float
     weight_decay: float
     decay_steps: int
     device_bytes: float
-    trains_statistics = False
     takes_negatives = False
 
     def init(self, key: Key[Array, ""], backbone: Tree) -> Variables:
@@ -94,12 +90,6 @@ class VATMethod:
 
         return _in_turn(loss, shots)
 
-    def encode(self, variables: Variables, pictures: Pictures) -> Features:
-        flat = einops.rearrange(pictures, "b n h w c -> (b n) h w c")
-        groups = self.backbone.bind(variables.state["backbone"])(flat)
-        features = {name: groups[name] for name in self.groups}
-        return jax.tree.map(lambda f: f.reshape(*pictures.shape[:2], *f.shape[1:]), features)
-
     def condition(
         self, variables: Variables, features: Features, masks: Masks, valid: Valid
     ) -> Supports:
@@ -108,15 +98,9 @@ class VATMethod:
     def predict(
         self, variables: Variables, supports: Supports, features: Features
     ) -> Float[Array, "batch queries shots grid grid 2"]:
-        """Runs one (query, shot) pair at a time, so that memory holds a single volume."""
         memory.check(self.model, self.device_bytes, len(supports.masks))
-        queries, shots = jax.tree.map(lambda x: x.swapaxes(0, 1), (features, supports[:2]))
         vote = functools.partial(self.vote, variables.params, supports.extra)
-
-        def votes(query: Features) -> Float[Array, "shots batch grid grid 2"]:
-            return jax.lax.map(lambda shot: vote(query, *shot), shots)
-
-        return einops.rearrange(jax.lax.map(votes, queries), "q k b h w c -> b q k h w c")
+        return each_pair(vote, features, supports[:2])
 
     def vote(self, params: Tree, extra: Tree, query: Tree, support: Tree, mask: Array) -> Logits:
         return self.model.bind({"params": params})(query, support, mask, None, *extra)

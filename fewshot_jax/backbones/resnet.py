@@ -22,6 +22,10 @@ TORCH_NAMES: Renames = (
     ("shortcut_bn", "downsample/1"),
     ("shortcut", "downsample/0"),
 )
+INSIDE_A_MODEL: Renames = (  # Where both we and PyTorch keep it as a method's `backbone`.
+    (r"^(state|params)/backbone/((params|batch_stats)/)?", "backbone/"),
+    *TORCH_NAMES[1:],
+)
 _TORCH_UNUSED = r"^fc\.|num_batches_tracked$"
 
 

@@ -31,7 +31,10 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "resize": "opencv",
     },
 }
-PROTOCOLS["patnet"] = PROTOCOLS["vat"] | {"size": "400", "resize": "torchvision"}
+PROTOCOLS["patnet"] = PROTOCOLS["hsnet"] = PROTOCOLS["vat"] | {
+    "size": "400",
+    "resize": "torchvision",
+}
 # The benchmarks that only one paper defines. Any other is scored in VAT's way by default.
 OWN_PROTOCOLS = dict.fromkeys(("deepglobe", "isic", "chest_xray"), "patnet")
 

@@ -14,6 +14,9 @@ import pytest
 import safetensors.numpy
 
 from fewshot_jax.commands import cli
+from fewshot_jax.commands import convert as command
+from fewshot_jax.commands.convert import converter, state_dicts
+from fewshot_jax.commands.convert.converter import Origin
 from fewshot_jax.data import pascal, published
 from fewshot_jax.errors import InputError
 from fewshot_jax.layers import resize
@@ -21,11 +24,11 @@ from fewshot_jax.models import locating, methods, model_folder
 from fewshot_jax.runtime import files
 from tests.reference import recipe
 from vat_jax import convert, released
-from vat_jax.convert import Origin
 
 REFERENCE = Path(recipe.__file__).parent
 PASCAL = (0, 32, 16)
 OURS = "hpn_learner.ours"
+HSNET = "hpn_learner.encoder_layer4.0.conv1.bias"
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +96,7 @@ def save_as_released(torch, path, state_dict, **options):
 
 def refusal(checkpoint, out):
     with pytest.raises(InputError) as caught:
-        convert.main([str(checkpoint), "--out", str(out)])
+        command.main([str(checkpoint), "--out", str(out)])
     assert not out.exists()
     return str(caught.value)
 
@@ -145,7 +148,7 @@ def test_every_faulty_tensor_is_named(tmp_path):
     ],
 )
 def test_the_shapes_alone_give_the_backbone_and_benchmark(tmp_path, case, origin):
-    backbone, appearance = released.backbone(constants(case)), released.appearance(constants(case))
+    backbone, appearance = converter.resnet(constants(case)), released.appearance(constants(case))
     assert backbone == case.split("_")[1]
     assert convert.find_origin(tmp_path / "config.yaml", backbone, appearance) == origin
 
@@ -158,7 +161,7 @@ def test_both_torch_formats_are_read_and_refused_when_cut_short(torch, tmp_path,
     whole = path.read_bytes()
     assert zipfile.is_zipfile(path) == zipped
     assert b"cuda:0" in whole
-    np.testing.assert_array_equal(released.read(path)[f"{OURS}.weight"], np.arange(4000))
+    np.testing.assert_array_equal(state_dicts.read(path)[f"{OURS}.weight"], np.arange(4000))
 
     for length in (0, 10, 300, len(whole) // 2, len(whole) - 30):
         path.write_bytes(whole[:length])
@@ -179,8 +182,9 @@ def test_a_pickle_is_never_executed(torch, tmp_path):
     ("content", "cause"),
     [
         (lambda torch: torch.nn.Linear(2, 2), "torch.nn.modules.linear.Linear"),
-        (lambda torch: torch.nn.Linear(2, 2).state_dict(), "none of VAT's tensors"),
+        (lambda torch: torch.nn.Linear(2, 2).state_dict(), "VAT, whose names begin with"),
         (lambda torch: {"model": torch.nn.Linear(2, 2).state_dict()}, "no state_dict"),
+        (lambda torch: dict.fromkeys([f"{OURS}.a", HSNET], torch.ones(2)), "of several"),
         (lambda torch: torch.ones(2), "no state_dict"),
         (lambda torch: {f"{OURS}.pos_embed": torch.ones(2)}, "missing: backbone.conv1.weight"),
         (lambda torch: {f"{OURS}.bias": torch.zeros(2) / 0}, f"not finite:\n  {OURS}.bias"),
@@ -203,7 +207,7 @@ def test_other_files_are_refused(torch, tmp_path):
 def test_only_torch_files_need_torch(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     safetensors.numpy.save_file({f"module.{OURS}.a": np.ones(1)}, tmp_path / "vat.safetensors")
-    assert [*released.read(tmp_path / "vat.safetensors")] == [f"{OURS}.a"]
+    assert [*state_dicts.read(tmp_path / "vat.safetensors")] == [f"{OURS}.a"]
     (tmp_path / "best_model.pt").touch()
     assert "pip install torch" in refusal(tmp_path / "best_model.pt", tmp_path / "model")
 
@@ -213,7 +217,7 @@ def test_an_existing_out_is_left_alone(tmp_path):
     notes.write_text("mine")
     for out in (tmp_path, notes):
         with pytest.raises(InputError, match="already exists"):
-            convert.main(["best_model.pt", "--out", str(out)])
+            command.main(["best_model.pt", "--out", str(out)])
     assert notes.read_text() == "mine"
 
 
@@ -222,10 +226,11 @@ def test_a_full_disk_leaves_no_model_folder(tmp_path, monkeypatch):
         assert any((tmp_path / "model").iterdir())
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(released, "read", lambda path: constants("coco_resnet50"))
+    monkeypatch.setattr(state_dicts, "read", lambda path: constants("coco_resnet50"))
     monkeypatch.setattr(files, "write_json", write_json)
+    (tmp_path / "best_model.pt").touch()
     with pytest.raises(OSError, match="No space"):
-        convert.main([str(tmp_path / "best_model.pt"), "--out", str(tmp_path / "model")])
+        command.main([str(tmp_path / "best_model.pt"), "--out", str(tmp_path / "model")])
     assert not (tmp_path / "model").exists()
 
 
@@ -268,28 +273,28 @@ def test_levels_of_no_benchmark_need_a_config(tmp_path):
 
 
 def test_coco_training_classes_need_the_fold(caplog):
-    classes = convert.training_classes(Origin("coco", 1, 417), None)
+    classes = converter.training_classes(Origin("coco", 1, 417), None, "config.yaml")
     assert (len(classes), classes[:3]) == (60, ["person", "car", "motorcycle"])
-    assert convert.training_classes(Origin("coco", None, 417), None) == []
-    assert "TRAIN.FOLD" in caplog.text
+    assert converter.training_classes(Origin("coco", None, 417), None, "config.yaml") == []
+    assert "no config.yaml beside the checkpoint gives the fold" in caplog.text
 
 
 def test_fss_training_classes_need_the_published_list(tmp_path, monkeypatch, caplog):
     origin, names = Origin("fss", 0, 473), b"zebra\nabacus\n"
-    assert convert.training_classes(origin, None) == []
+    assert converter.training_classes(origin, None, "config.yaml") == []
     assert "--splits" in caplog.text
     with pytest.raises(InputError, match=r"trn\.txt"):
-        convert.training_classes(origin, str(tmp_path))
+        converter.training_classes(origin, str(tmp_path), "config.yaml")
 
     files.write(tmp_path / "fss/trn.txt", names)
     monkeypatch.setitem(published.SHA256, "fss/trn.txt", hashlib.sha256(names).hexdigest())
-    assert convert.training_classes(origin, str(tmp_path)) == ["abacus", "zebra"]
+    assert converter.training_classes(origin, str(tmp_path), "config.yaml") == ["abacus", "zebra"]
 
 
 def test_the_card_says_how_the_released_code_chose_the_checkpoint():
-    assert convert.how_chosen(Path("best_model.pt"), "fss") == "best on the validation classes"
-    assert convert.how_chosen(Path("model.safetensors"), "coco") == "best on the test classes"
-    assert convert.how_chosen(Path("model.pt"), "coco") == "last"
+    assert converter.how_chosen(Path("best_model.pt"), "fss") == "best on the validation classes"
+    assert converter.how_chosen(Path("model.safetensors"), "coco") == "best on the test classes"
+    assert converter.how_chosen(Path("model.pt"), "coco") == "last"
 
 
 def logits(method, variables, support, mask, query):
@@ -313,7 +318,7 @@ def test_a_converted_checkpoint_gives_the_golden_logits(tmp_path, case, name):
         save_as_released(pytest.importorskip("torch"), tmp_path / name, recipe.state_dict(case))
     else:
         safetensors.numpy.save_file(recipe.state_dict(case), tmp_path / name)
-    convert.main([str(tmp_path / name), "--out", str(tmp_path / "model")])
+    command.main([str(tmp_path / name), "--out", str(tmp_path / "model")])
 
     config = model_folder.read_card(tmp_path / "model").settings
     method = methods.build(config)
@@ -345,11 +350,12 @@ def test_a_matching_checkpoint_becomes_a_model_folder(
     state_dict = constants("matching_resnet101")
     embedding = f"{OURS}.transformer.1.transformer.query_pos_embed"
     state_dict[embedding] = np.arange(64 * 16 * 16, dtype="f4").reshape(1, 64, 16, 16, 1, 1)
-    monkeypatch.setattr(released, "read", lambda path: state_dict)
+    monkeypatch.setattr(state_dicts, "read", lambda path: state_dict)
+    (tmp_path / "model_best.pth").touch()
     if benchmark:
         arguments = argparse.Namespace(datapath="spair", benchmark=benchmark, thres="auto")
         (tmp_path / "args.pkl").write_bytes(pickle.dumps(arguments))
-    convert.main([str(tmp_path / "model_best.pth"), "--out", str(tmp_path / "model")])
+    command.main([str(tmp_path / "model_best.pth"), "--out", str(tmp_path / "model")])
 
     card = model_folder.read_card(tmp_path / "model")
     assert (card.settings.method, card.settings.data.name) == ("vat_matching", name)
