@@ -1,4 +1,4 @@
-"""Refuses an aggregator that cannot fit. On a CPU, trying would get the process killed."""
+"""What fits in memory. An aggregator that cannot is refused, or a CPU's process would be killed."""
 
 import math
 
@@ -16,6 +16,14 @@ def capacity() -> float:
     """Returns a device's bytes, or infinity where they are not known."""
     # With a target, the program is for another machine.
     return math.inf if devices.target.get() else limits.capacity()
+
+
+def budget() -> float:
+    """Returns the bytes, on all devices together, that one Swin may keep for its backward pass.
+
+    The finest level's takes about this share of a step that keeps everything.
+    """
+    return 0.4 * (devices.target_bytes.get() or capacity() * jax.device_count())
 
 
 def _tokens(level: Level) -> int:

@@ -1,5 +1,6 @@
 """Reads a config, once, and assembles the VAT that it describes."""
 
+import dataclasses
 from importlib import metadata
 from typing import Any
 
@@ -61,13 +62,15 @@ def network(config: ConfigDict, kind: type[VAT] = VAT, **fields: Any) -> Any:
     vcms = [tuple(Stage(*stage) for stage in stages) for stages in m.vcm]
     levels = zip(m.levels, m.grids, vcms, m.depths, strict=True)
     stages = tuple(map(DecoderStage, d.features, d.grids, d.appearance, d.channels))
+    kernels = choose(config.kernels, devices.platform(), config.dtype)
+    budget = 0 if config.lean else min(kernels.budget, memory.budget())
     return kind(
         tuple(Level(*level, m.centre) for level in levels),
         DECODERS[d.kind](stages, d.depth, d.heads, d.window, d.head_width, d.dropout),
         heads=m.heads,
         window=m.window,
         conv4d=m.conv4d,
-        kernels=choose(config.kernels, devices.platform(), config.dtype),
+        kernels=dataclasses.replace(kernels, budget=budget),
         embedding=EMBEDDINGS[m.embedding],
         aggregator=_aggregator(m.aggregator),
         guidance=m.guidance,

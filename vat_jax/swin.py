@@ -25,9 +25,12 @@ class Swin(Aggregator):
             "Change the model's grids or its window.",
         )
         check_heads(self.heads, dim, self)
+        # For its backward pass a block keeps about 20 copies of x, and two of its weights.
+        weights = x.size // dim * self.heads * window ** len(shape)
+        kept = self.depth * (20 * x.size * x.dtype.itemsize + 2 * 4 * weights)
         for i in range(self.depth):
             axes = averaged if i == self.depth - 1 else 0
-            x = self.kernels.block(self.heads, window, shift * (i % 2), axes, f"block{i}")(x)
+            x = self.kernels.block(self.heads, window, shift * (i % 2), axes, kept, f"block{i}")(x)
         return x
 
     def before_mean(self, x: Volume) -> tuple[Pooled, Pooled]:

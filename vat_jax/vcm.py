@@ -21,7 +21,7 @@ from fewshot_jax.errors import require
 from fewshot_jax.layers import EPSILON, conv, fan_in_uniform
 from fewshot_jax.layers.correlation import Correlation, Embedded, Pooled, Volume, formed, max_pool
 from vat_jax.kernels import PLAIN, Kernels, native
-from vat_jax.kernels.vcm import by_patches
+from vat_jax.kernels.vcm import by_planes
 
 Planes = Float[Array, "_planes _hs _ws dim"]
 Pool = Callable[[int, int], Volume]  # Gives a volume, max-pooled by a query and a support stride.
@@ -142,9 +142,9 @@ class VCM(nn.Module):
                 "divide the grid, and groups the channels. Change model.grids or model.vcm.",
             )
             grid //= steps
-        by_hand = self.kernels.conv4d == "patches" and self.conv4d == "separable"
+        by_hand = self.kernels.conv4d == "planes" and self.conv4d == "separable"
         if by_hand and not self.is_initializing():
-            return by_patches(self.variables["params"], x, self.stages)
+            return by_planes(self.variables["params"], x, self.stages)
 
         pool: Pool = functools.partial(max_pool, formed(x))
         for i, stage in enumerate(self.stages):

@@ -138,6 +138,7 @@ class Settings:
     # Of float32 matrix products.
     precision: str = _key("default", Role.ARITHMETIC, ("default", "high", "highest"))
     kernels: str = _key("auto", Role.SPEED)  # The method says which there are.
+    lean: bool = _key(False, Role.SPEED)  # Recomputes activations even where they would fit.
 
     @classmethod
     def of(cls, values: Mapping[str, Any], declared: Mapping[str, Key]) -> Self:

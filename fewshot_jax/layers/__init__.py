@@ -1,6 +1,7 @@
 """Resizing, loss and convolution by PyTorch's conventions, where JAX's defaults differ."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,11 +27,21 @@ def resize(
     x: Float[Array, "..."], size: Sequence[int], axes: Sequence[int] = (-3, -2)
 ) -> Float[Array, "..."]:
     """Resizes bilinearly with aligned corners and no antialiasing, unlike `jax.image.resize`."""
-    for axis, new in zip(axes, size, strict=True):
+    # The last axis first: XLA fuses the others' reshape with what made `x`, and slows that down.
+    for axis, new in zip(axes[::-1], size[::-1], strict=True):
         if x.shape[axis] != new:
             weights = jnp.asarray(interpolation_matrix(x.shape[axis], new), x.dtype)
-            x = jnp.moveaxis(jnp.tensordot(weights, x, (1, axis)), 0, axis)
+            x = along(weights, x, axis % x.ndim)
     return x
+
+
+def along(matrix: Float[Array, "new old"], x: Float[Array, "..."], axis: int) -> Array:
+    """Multiplies one axis. It repeats the matrix or else transposes `x`, whichever is less."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    if math.prod(after) < x.shape[axis]:
+        return jnp.moveaxis(jnp.tensordot(matrix, x, (1, axis)), 0, axis)
+    y = jnp.broadcast_to(matrix, (*before, *matrix.shape)) @ x.reshape(*x.shape[: axis + 1], -1)
+    return y.reshape(*before, len(matrix), *after)
 
 
 def coverage(masks: Bool[Array, "*batch H W"], grid: Sequence[int]) -> Float[Array, "*batch h w"]:

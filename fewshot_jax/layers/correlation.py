@@ -6,7 +6,6 @@ from typing import NamedTuple
 import einops
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Float
 
 from fewshot_jax.layers import EPSILON, resize
@@ -34,7 +33,8 @@ def masked(blocks: Blocks, mask: Bool[Array, "batch H W"]) -> Blocks:
 
 def unit(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
     """Scales vectors to unit length. Masked ones stay zero, with a finite gradient."""
-    length = optax.safe_norm(x.astype(jnp.float32), 0.0, axis=-1, keepdims=True)
+    square = jnp.square(x.astype(jnp.float32)).sum(-1, keepdims=True)
+    length = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
     return (x / (length + EPSILON)).astype(x.dtype)
 
 

@@ -62,12 +62,16 @@ def wrapped_regions(
     return partition(np.asarray(labels, np.int8)[None, ..., None], window)[0, ..., 0]
 
 
-def attention_weights(q: Heads, k: Heads, bias: Bias, regions: Regions) -> Weights:
+def attention_logits(q: Heads, k: Heads, bias: Bias, regions: Regions) -> Weights:
     logits = q @ k.mT + bias
-    if regions is not None:
-        labels = jnp.asarray(regions)
-        logits -= 100 * (labels[:, None, :, None] != labels[:, None, None, :])
-    return nn.softmax(logits).astype(q.dtype)
+    if regions is None:
+        return logits
+    labels = jnp.asarray(regions, jnp.float32)  # A CPU compares small integers one at a time.
+    return logits - 100 * jnp.minimum(abs(labels[:, None, :, None] - labels[:, None, None, :]), 1)
+
+
+def attention_weights(q: Heads, k: Heads, bias: Bias, regions: Regions) -> Weights:
+    return nn.softmax(attention_logits(q, k, bias, regions)).astype(q.dtype)
 
 
 def attend(q: Heads, k: Heads, v: Heads, bias: Bias, regions: Regions) -> Heads:

@@ -13,6 +13,7 @@ from fewshot_jax.runtime import files, hosts
 
 # The platform that programs are built for, where it is not this machine's.
 target: contextvars.ContextVar[str | None] = contextvars.ContextVar("target", default=None)
+target_bytes = contextvars.ContextVar("target_bytes", default=0.0)  # Of all its devices, if known.
 
 
 def platform() -> str:

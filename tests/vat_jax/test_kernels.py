@@ -1,5 +1,6 @@
 """Each kernel against its plain form, in values and gradients."""
 
+import dataclasses
 import functools
 
 import jax
@@ -15,10 +16,9 @@ from fewshot_jax.layers.correlation import Correlation, formed, max_pool
 from fewshot_jax.models import methods
 from fewshot_jax.runtime import devices
 from tests import tiny
-from vat_jax import swin, vcm
-from vat_jax.kernels import KERNELS, PLAIN, Kernels, chunks, conv4d, streaming
-from vat_jax.kernels import vcm as patches
-from vat_jax.kernels.streaming import pool_each
+from vat_jax import memory, swin, vcm
+from vat_jax.kernels import KERNELS, PLAIN, Kernels, chunks, planes
+from vat_jax.kernels import vcm as by_planes
 
 CPU = KERNELS["cpu"]
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
@@ -26,11 +26,9 @@ UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    """Makes small volumes take many chunks and tiles, in unrolled loops."""
-    monkeypatch.setattr(conv4d, "_ROWS", 24)
-    monkeypatch.setattr(patches, "_ELEMENTS", 100)
-    monkeypatch.setattr(streaming, "_TILE", (2, 4))
-    monkeypatch.setattr(chunks, "_LONG", 3)
+    """Makes small volumes take many chunks."""
+    monkeypatch.setattr(by_planes, "_ELEMENTS", 1000)
+    monkeypatch.setattr(planes, "_POSITIONS", 8)
 
 
 def normal(*shapes):
@@ -89,16 +87,14 @@ def test_the_vcm_with_odd_strides_and_a_late_one_over_the_query(small_chunks):
     assert_same(derived(plain.clone(kernels=CPU).apply, *inputs), derived(plain.apply, *inputs))
 
 
-def test_the_vcm_on_masked_features_whose_maxima_tie(small_chunks):
+def test_the_vcm_on_masked_features_whose_maxima_tie_and_whose_backbone_trains(small_chunks):
     plain = vcm.VCM((vcm.Stage(4, 2, 2, 2), vcm.Stage(4, 1, 2, 2)))
     q, s = normal((2, 4, 4, 5), (2, 16, 8, 5))
     s[0, 3:], s[1, :, :5], s[1, 6:] = 0, 0, 0
     x = Correlation([q, -q], [s, s])
     tuned, variables = plain.clone(kernels=CPU), weights_for(plain, formed(x))
-    assert_same(
-        derived(lambda v: tuned.apply(v, x), variables),
-        derived(lambda v: plain.apply(v, x), variables),
-    )
+    (y, dv, dx), expected = derived(tuned.apply, variables, x), derived(plain.apply, variables, x)
+    assert_same((y, dv, dx.query, dx.support), (*expected[:2], *expected[2]))
 
 
 @pytest.mark.parametrize("conv4d", vcm.CONVOLUTIONS)
@@ -127,52 +123,65 @@ def test_the_plain_vcms_gradient_is_that_of_norm_relu_and_then_pooling(conv4d):
     assert_same(ours, (y, *pull(dy)))
 
 
-def test_a_backbone_that_trains_gets_its_gradient_through_the_stream():
-    q, s = normal((2, 4, 2, 5), (2, 4, 6, 5))
-    x = Correlation([q], [s])
-    assert_same(
-        derived(lambda x: streaming.stream(x, 2, 2), x),
-        derived(lambda x: pool_each(formed(x), 2, 2), x),
-    )
-
-
-stream = jax.jit(streaming.stream, static_argnums=(1, 2))
-pooled = jax.jit(lambda x: pool_each(formed(x), 2, 2))
+@functools.cache
+def both_vcms():
+    plain = vcm.VCM((vcm.Stage(2, 2, 1, 1), vcm.Stage(4, 1, 2, 2)))
+    variables = weights_for(plain, np.zeros((2, 2, 2, 12, 16, 2), "f4"))
+    return [
+        jax.jit(functools.partial(m.apply, variables)) for m in (plain.clone(kernels=CPU), plain)
+    ]
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 23), st.integers(0, 31)), max_size=6))
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 11), st.integers(0, 15)), max_size=6))
 @example([])
-def test_skipping_tiles_loses_no_position_of_any_mask(positions):
-    q, s = normal((2, 2, 2, 3), (2, 24, 32, 3))
-    mask = np.zeros((2, 24, 32, 1), "f4")
+@example([np.s_[:]])
+def test_sharing_planes_loses_no_position_of_any_mask(positions):
+    q, s = normal((2, 2, 2, 3), (2, 12, 16, 3))
+    mask = np.zeros((2, 12, 16, 1), "f4")
     for position in positions:
         mask[position] = 1
-    x = Correlation([q, -q], [s * mask, s * mask])
-    for ours, expected in zip(stream(x, 2, 2), pooled(x), strict=True):
-        np.testing.assert_allclose(ours, expected, atol=1e-6)
+    ours, expected = (f(Correlation([q, -q], [s * mask, s * mask])) for f in both_vcms())
+    assert tiny.distance(ours, expected) < 2e-5
 
 
-def test_a_tile_that_is_not_finite_is_not_skipped():
-    q, s = np.ones((1, 2, 2, 3), "f4"), np.zeros((1, 16, 16, 3), "f4")
+def test_a_position_that_is_not_finite_is_not_skipped():
+    q, s = np.ones((2, 2, 2, 3), "f4"), np.zeros((2, 12, 16, 3), "f4")
     s[0, 9, 9] = np.nan
-    assert np.isnan(stream(Correlation([q], [s]), 1, 1)[0][..., 9, 9, 0]).all()
+    y = both_vcms()[0](Correlation([q, q], [s, s]))
+    assert np.isnan(y[0]).all()
+    assert np.isfinite(y[1]).all()
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=6, max_size=6))
+def test_equal_keys_share_a_place(keys):
+    rows, places, count = jax.jit(planes.distinct)(np.int32(keys))
+    assert count == len({*keys})
+    np.testing.assert_array_equal(np.asarray(rows)[: int(count)][places], keys)
 
 
 def test_swin_with_the_support_mean_inside_its_last_block(small_chunks):
     plain, (x,) = swin.Swin(2, 2, 2), normal((2, 4, 6, 4, 4, 8))
     inputs = weights_for(plain, x), x
     expected = derived(lambda v, x: (x + plain.apply(v, x)).mean((3, 4), keepdims=True), *inputs)
-    for tokens in (48, 10**6):
-        chunked = plain.clone(kernels=Kernels(attention="chunked", chunk_tokens=tokens))
+    for budget in (0, 10**9):
+        chunked = plain.clone(kernels=Kernels(budget=budget, chunk_tokens=48))
         both = functools.partial(chunked.apply, method="before_mean")
         assert_same(derived(lambda *inputs, both=both: sum(both(*inputs)), *inputs), expected)
 
 
 def test_the_norms_variance_survives_a_large_mean():
-    x, affine = 1000 + normal((1, 64, 32, 2))[0], {"scale": np.ones(2), "bias": np.zeros(2)}
-    found = jax.jit(patches.group_norm, static_argnums=2)(affine, x, 1)
-    np.testing.assert_allclose(found.scale, (np.float64(x).var() + 1e-5) ** -0.5, rtol=1e-4)
+    x, kernel = normal((1, 4, 4, 4, 4, 1), (3, 3, 1, 2))
+    conv = {key: {"kernel": kernel, "bias": np.float32([500, 500])} for key in ("query", "support")}
+
+    @jax.jit
+    def convolve(x):
+        y, *moments = by_planes.Conv4d(4, 4, 1, 1, 1)(conv, None, planes.of_volume(x, 1))
+        return y.values, by_planes.group_norm({"scale": 1, "bias": 0.0}, *moments, 1).scale
+
+    y, scale = convolve(x)
+    np.testing.assert_allclose(scale, (np.float64(y).var() + 1e-5) ** -0.5, rtol=1e-4)
 
 
 @given(st.integers(1, 100), st.integers(0, 120))
@@ -187,9 +196,9 @@ def test_chunks_tile_their_axis_and_are_as_large_as_allowed(count, limit):
 @pytest.mark.parametrize(
     ("platform", "asked", "expected"),
     [
-        ("cpu", "auto", Kernels("streamed", "patches", "chunked", 1024)),
-        ("gpu", "auto", Kernels("plain", "native", "plain", 16384)),
-        ("tpu", "auto", Kernels("plain", "plain", "plain", 4096)),
+        ("cpu", "auto", CPU),
+        ("gpu", "auto", KERNELS["gpu"]),
+        ("tpu", "auto", KERNELS["tpu"]),
         ("METAL", "auto", PLAIN),
         ("cpu", "tpu", KERNELS["tpu"]),
         ("cpu", "plain", PLAIN),
@@ -198,19 +207,28 @@ def test_chunks_tile_their_axis_and_are_as_large_as_allowed(count, limit):
 def test_the_config_or_else_the_back_end_picks_the_kernels(monkeypatch, platform, asked, expected):
     monkeypatch.setattr(devices, "platform", lambda: platform)
     config = resolve(tiny.config("demo", tiny.VAT, kernels=asked))
-    assert methods.build(config).model.kernels == expected
+    kernels = methods.build(config).model.kernels
+    assert dataclasses.replace(kernels, budget=expected.budget) == expected
+
+
+@pytest.mark.parametrize(
+    ("capacity", "lean", "loops"),
+    [(2**30, False, False), (2**30, True, True), (2**10, False, True)],
+)
+def test_an_accelerator_recomputes_only_if_asked_or_short_of_memory(
+    monkeypatch, capacity, lean, loops
+):
+    monkeypatch.setattr(memory, "capacity", lambda: capacity)
+    config = resolve(tiny.config("demo", tiny.VAT, kernels="gpu", lean=lean))
+    kernels = dataclasses.replace(methods.build(config).model.kernels, chunk_tokens=16)
+    module, (x,) = swin.Swin(1, 2, 2, kernels), normal((1, 8, 8, 4))
+    assert ("custom_vjp" in str(jax.make_jaxpr(module.apply)(weights_for(module, x), x))) == loops
 
 
 @pytest.mark.parametrize(("name", "flags"), [("demo", tiny.VAT), ("taft_demo", tiny.TAFT)])
 def test_unknown_kernels_are_refused(name, flags):
     with pytest.raises(InputError, match=r"kernels is 'fast'\. Choose from auto, plain, cpu"):
         methods.build(resolve(tiny.config(name, flags, kernels="fast")))
-
-
-def test_the_stream_never_holds_the_volume():
-    x = Correlation(*[[jax.ShapeDtypeStruct((1, 32, 32, 8), "f4")] * 4] * 2)
-    needed = stream.lower(x, 2, 2).compile().memory_analysis().temp_size_in_bytes
-    assert needed < 4 * jax.eval_shape(formed, x).size / 3
 
 
 def test_the_tuned_vcm_refuses_strides_that_do_not_divide_a_later_grid():
@@ -221,7 +239,7 @@ def test_the_tuned_vcm_refuses_strides_that_do_not_divide_a_later_grid():
 
 def test_the_plain_model_takes_forward_mode_derivatives():
     model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model
-    model = model.clone(kernels=Kernels(attention="chunked", chunk_tokens=4))
+    model = model.clone(kernels=Kernels(budget=0, chunk_tokens=4))
     features = {name: (*normal((1, 4, 4, 3)),) for name in ("conv2", "conv3")}
     variables = jax.eval_shape(model.init, jax.random.key(0), features, features)
 

@@ -8,7 +8,7 @@ from scipy.special import erf, softmax
 from fewshot_jax.layers import windows
 from tests.tiny import random_like
 from vat_jax import swin
-from vat_jax.kernels.attention import ChunkedBlock
+from vat_jax.kernels.attention import FastBlock
 
 
 def dense_block(params, x, heads, window, shift):
@@ -38,7 +38,9 @@ def dense_block(params, x, heads, window, shift):
 
 
 def block_of(window, shift, chunk=None):
-    return ChunkedBlock(2, window, shift, chunk) if chunk else windows.SwinBlock(2, window, shift)
+    return (
+        FastBlock(2, window, shift, tokens=chunk) if chunk else windows.SwinBlock(2, window, shift)
+    )
 
 
 def example(module, shape):

@@ -1,42 +1,49 @@
 """Faster forms of the model's costliest parts. Tests hold each equal to its plain form."""
 
 import dataclasses
+import math
 from typing import Literal
 
 from fewshot_jax.errors import require
+from fewshot_jax.layers import windows
 from fewshot_jax.layers.correlation import Blocks, Correlation, Volume, correlate
-from fewshot_jax.layers.windows import SwinBlock
-from vat_jax.kernels.attention import ChunkedBlock
-from vat_jax.kernels.cudnn import FusedBlock
+from vat_jax.kernels import cudnn
+from vat_jax.kernels.attention import Attend, FastBlock
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernels:
     """How each part is computed. All take the same parameters. All but cuDNN run anywhere."""
 
-    correlation: Literal["plain", "streamed"] = "plain"  # Only "patches" can read a stream.
-    conv4d: Literal["plain", "patches", "native"] = "plain"
-    attention: Literal["plain", "chunked", "cudnn"] = "plain"
-    chunk_tokens: int = 1024  # Of an episode. This many fit a CPU's cache.
+    correlation: Literal["plain", "streamed"] = "plain"  # Only "planes" can read a stream.
+    conv4d: Literal["plain", "planes", "native"] = "plain"
+    attend: Attend | None = None  # In place of XLA's own operations.
+    # A Swin whose activations take more bytes than this, on all devices together, runs in chunks
+    # of so many tokens of each episode, and again in the backward pass.
+    budget: float = math.inf
+    chunk_tokens: int = 0  # 0 leaves Swin's blocks as the paper has them.
 
     def correlate(self, query: Blocks, support: Blocks) -> Volume | Correlation:
         return (Correlation if self.correlation == "streamed" else correlate)(query, support)
 
-    def block(self, heads: int, window: int, shift: int, averaged: int, name: str) -> SwinBlock:
+    def block(
+        self, heads: int, window: int, shift: int, averaged: int, kept_bytes: int, name: str
+    ) -> windows.SwinBlock:
         """The block may average its last `averaged` axes, if that saves it work."""
-        if self.attention == "chunked":
-            return ChunkedBlock(heads, window, shift, self.chunk_tokens, averaged, name=name)
-        kind = FusedBlock if self.attention == "cudnn" else SwinBlock
-        return kind(heads, window, shift, name=name)
+        if not self.chunk_tokens:
+            return windows.SwinBlock(heads, window, shift, name=name)
+        tokens = self.chunk_tokens if kept_bytes > self.budget else 0
+        return FastBlock(heads, window, shift, self.attend, tokens, averaged, name=name)
 
 
 PLAIN = Kernels()
 KERNELS = {  # By the config's `kernels`.
     "plain": PLAIN,
-    "cpu": Kernels("streamed", "patches", "chunked"),
+    # It makes a chunk again in its cache as soon as it would read it back from memory.
+    "cpu": Kernels("streamed", "planes", budget=0, chunk_tokens=2048),
     "tpu": Kernels(chunk_tokens=4096),  # Where it needs chunks, these fit its vector memory.
     "gpu": Kernels(conv4d="native", chunk_tokens=16384),  # Smaller ones would not keep it busy.
-    "cudnn": Kernels(conv4d="native", attention="cudnn", chunk_tokens=16384),
+    "cudnn": Kernels(conv4d="native", attend=cudnn.attend, chunk_tokens=16384),
 }
 
 

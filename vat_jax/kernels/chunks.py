@@ -1,35 +1,21 @@
-"""Loops over pieces of an array that are small enough to stay in the cache.
+"""A loop over pieces of an array that are small enough to stay in the cache.
 
-They cut along axis 1, and leave the batch axis, which is the sharded one, whole.
+It cuts along axis 1, and leaves the batch axis, which is the sharded one, whole.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Int
 
 from fewshot_jax.protocols import Tree
 
-_LONG = 16  # Unrolling a shorter loop would save less than it costs to compile.
-
-
-class Chunk(NamedTuple):
-    start: Int[Array, ""] | int
-    size: int
-
-    def of(self, x: Shaped[Any, "batch count ..."]) -> Shaped[Array, "batch size ..."]:
-        return jax.lax.dynamic_slice_in_dim(
-            x, self.start, self.size, axis=1, allow_negative_indices=False
-        )
-
-    def into(self, whole: Array, part: Array) -> Array:
-        return jax.lax.dynamic_update_slice_in_dim(
-            whole, part, self.start, axis=1, allow_negative_indices=False
-        )
+Rows = Int[Array, "_rows ..."]  # Places on axis 1, for each row of a result.
+Count = Int[Array, ""] | int
+Step = Callable[[Tree, Tree, Rows], Tree]
 
 
 def chunk_size(count: int, limit: int) -> int:
@@ -37,61 +23,64 @@ def chunk_size(count: int, limit: int) -> int:
     return max(n for n in range(1, max(min(count, limit), 1) + 1) if count % n == 0)
 
 
-def _empty(shape: tuple[int, ...], dtype: jnp.dtype, after: Array) -> Array:
-    """Zeros would be made as the program starts, so that no loop could reuse another's memory."""
-    corner = after.reshape(len(after), -1)[:, 0].astype(dtype)
-    return jax.lax.broadcast_in_dim(corner, shape, (0,))
+def map_chunks(
+    step: Step, limit: int, shared: Tree, x: Tree, rows: Rows | None = None, count: Count = 0
+) -> Tree:
+    """Joins `step(shared, x[:, some], some)` over the rows, at most `limit` of them at a time.
 
-
-def sweep(
-    step: Callable[[Chunk], tuple[Tree, Tree]],
-    count: int,
-    limit: int,
-    after: Array,
-    unroll: int = 2,
-) -> tuple[Tree, Tree]:
-    """Joins the first of `step`'s results over the chunks, and sums the second in float32.
-
-    `after` is an input of the step: the result takes no memory until that exists.
-    A step is a chain of small operations, so it takes two at a time to keep two cores busy.
+    The backward pass recomputes each chunk. `rows` are all of `x`, unless they are given. Then
+    only the first `count` are needed, and the results of the others may be anything.
     """
-    size = chunk_size(count, limit)
-    traced = jax.jit(lambda start: step(Chunk(start, size)), inline=True)  # Once, for both uses.
-
-    def advance(done: Tree, start: Int[Array, ""]) -> tuple[Tree, None]:
-        parts, terms = traced(start)
-        whole = jax.tree.map(Chunk(start, size).into, done[0], parts)
-        return (whole, optax.tree.add(done[1], terms)), None
-
-    starts = jnp.arange(0, count, size)
-    parts, terms = jax.eval_shape(traced, starts[0])
-    empty = jax.tree.map(lambda x: _empty((x.shape[0], count, *x.shape[2:]), x.dtype, after), parts)
-    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), terms)
-    unroll = unroll if len(starts) >= _LONG else 1
-    return jax.lax.scan(advance, (empty, zeros), starts, unroll=unroll)[0]
+    if rows is None:
+        count = jax.tree.leaves(x)[0].shape[1]
+        rows = jnp.arange(count)
+    size = chunk_size(len(rows), limit)
+    chunks = rows.reshape(-1, size, *rows.shape[1:])
+    return _map(jax.jit(step, inline=True), shared, x, chunks, -(-count // size))  # One trace.
 
 
-def joined(step: Callable[[Chunk], Tree], x: Array, limit: int) -> Tree:
-    """A `sweep` over the chunks of `x` that sums nothing."""
-    return sweep(lambda chunk: (step(chunk), ()), x.shape[1], limit, x)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _map(step: Step, shared: Tree, x: Tree, chunks: Rows, count: Count) -> Tree:
+    def part(i: Count) -> Tree:
+        return step(shared, _take(x, chunks[i]), chunks[i])
+
+    def advance(i: Count, whole: Tree) -> Tree:
+        return jax.tree.map(lambda w, p: _put(w, p, i * p.shape[1]), whole, part(i))
+
+    def empty(y: jax.ShapeDtypeStruct) -> Array:
+        return _zeros((y.shape[0], len(chunks) * y.shape[1], *y.shape[2:]), y.dtype, after=x)
+
+    return jax.lax.fori_loop(0, count, advance, jax.tree.map(empty, jax.eval_shape(part, 0)))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def map_chunks(step: Callable[..., Tree], limit: int, shared: Tree, x: Array) -> Tree:
-    """Joins `step(shared, part of x, chunk)`. The backward pass recomputes one chunk at a time."""
-    return joined(lambda chunk: step(shared, chunk.of(x), chunk), x, limit)
+def _backward(step: Step, inputs: Tree, dy: Tree) -> tuple[Tree, Tree, None, None]:
+    shared, x, chunks, count = inputs
+
+    def advance(i: Count, sums: Tree) -> Tree:
+        rows = chunks[i]
+        _, pull = jax.vjp(lambda *both: step(*both, rows), shared, _take(x, rows))
+        dshared, dx = pull(jax.tree.map(lambda d: _slice(d, i * len(rows), len(rows)), dy))
+        return optax.tree.add(sums[0], dshared), jax.tree.map(
+            lambda whole, part: whole.at[:, rows].add(part, mode="drop"), sums[1], dx
+        )
+
+    dshared = optax.tree.zeros_like(shared, jnp.float32)
+    dx = jax.tree.map(lambda x: _zeros(x.shape, x.dtype, after=dy), x)
+    dshared, dx = jax.lax.fori_loop(0, count, advance, (dshared, dx))
+    return optax.tree.cast_like(dshared, shared), dx, None, None
 
 
-def _backward(step: Callable[..., Tree], limit: int, inputs: Tree, dy: Tree) -> tuple[Tree, Array]:
-    shared, x = inputs
-
-    def pull(chunk: Chunk) -> tuple[Array, Tree]:
-        _, vjp = jax.vjp(lambda *both: step(*both, chunk), shared, chunk.of(x))
-        return vjp(jax.tree.map(chunk.of, dy))[::-1]
-
-    # A gradient has branches of its own for the cores to share.
-    dx, dshared = sweep(pull, x.shape[1], limit, jax.tree.leaves(dy)[0], unroll=1)
-    return optax.tree.cast_like(dshared, shared), dx
+_map.defvjp(lambda step, *inputs: (_map(step, *inputs), inputs), _backward)
+_put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=1, allow_negative_indices=False)
+_slice = functools.partial(jax.lax.dynamic_slice_in_dim, axis=1, allow_negative_indices=False)
 
 
-map_chunks.defvjp(lambda *arguments: (map_chunks(*arguments), arguments[2:]), _backward)
+def _take(x: Tree, rows: Rows) -> Tree:
+    return jax.tree.map(lambda x: jnp.take(x, rows, axis=1, mode="clip"), x)
+
+
+def _zeros(shape: tuple[int, ...], dtype: jnp.dtype, after: Tree) -> Array:
+    """Plain zeros would be made as the program starts, so no loop could reuse another's memory."""
+    first = jax.tree.leaves(after)[0]
+    corner = first.reshape(len(first), -1)[:, 0]
+    return jax.lax.broadcast_in_dim((0 * corner).astype(dtype), shape, (0,))

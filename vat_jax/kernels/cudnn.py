@@ -1,23 +1,16 @@
 """Window attention as one call of cuDNN's fused kernel, whose forward pass stores no weights."""
 
 import einops
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fewshot_jax.errors import InputError
-from fewshot_jax.layers.windows import Bias, Heads, Regions, SwinBlock, WindowLayer, Windows
+from fewshot_jax.layers.windows import Bias, Heads, Regions
 
 _LABELS = 16  # Of regions, on at most four axes.
 _MULTIPLE = 8  # cuDNN needs it of a head's channels. Of the tokens, it needs an even number.
 _NEVER = -1e4  # The bias towards a token that is only padding.
-
-
-class FusedBlock(SwinBlock):
-    @nn.nowrap
-    def within_windows(self, x: Windows, regions: Regions, bias: Bias) -> Windows:
-        return WindowLayer(self.heads, attend, name="layer")(x, regions, bias)
 
 
 def attend(q: Heads, k: Heads, v: Heads, bias: Bias, regions: Regions) -> Heads:

@@ -1,161 +1,136 @@
-"""The VCM for a CPU, where writing out a volume costs about as much as convolving it.
+"""The VCM for a CPU: each distinct plane of a convolution is one matrix product.
 
 Only the convolutions' results are kept. Norm, ReLU and pooling happen as the next one reads them.
 """
 
 import functools
-import math
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import einops
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fewshot_jax.layers import EPSILON
-from fewshot_jax.layers.correlation import Correlation, Embedded, Volume, formed, max_pool
+from fewshot_jax.layers.correlation import Correlation, Embedded, Volume, formed
 from fewshot_jax.protocols import Tree
-from vat_jax.kernels.chunks import Chunk, joined, sweep
-from vat_jax.kernels.conv4d import Conv4d, Convolved, Flat, Plane, Weights
-from vat_jax.kernels.streaming import pool_each, stream
+from vat_jax.kernels import planes
+from vat_jax.kernels.chunks import Rows, map_chunks
+from vat_jax.kernels.planes import Planes, Values
 
-Channels = Float[Array, "batch 1 1 dim"]
-Moments = tuple[Channels, Channels]
+Channels = Float[Array, "batch dim"]
+Moments = Float[Array, "batch positions dim"]
+Patches = Float[Array, "batch planes _taps _query"]
 
-_ELEMENTS = 2**18  # In a chunk of an episode's volume.
+_ELEMENTS = 2**20  # Of the patches of one episode's chunk.
 
 
 class Norm(NamedTuple):
     mean: Channels
     scale: Channels
-    bias: Float[Array, " dim"]
+    bias: Channels
 
-    def activate(self, x: Flat) -> Flat:
-        return jax.nn.relu((x - self.mean) * self.scale + self.bias).astype(x.dtype)
-
-    def pool(self, x: Flat, grid: Sequence[int], query: int, support: int) -> Flat:
-        """Pools before it activates, as the plain `NormAndRelu` does, and for its reason."""
-        sign = jnp.where(self.scale < 0, -1, 1).astype(x.dtype)
-        volume = (sign * x).reshape(len(x), *grid, -1)
-        return self.activate(sign * _flat(max_pool(volume, query, support)))
+    def activate(self, x: Float[Array, "batch ... dim query"]) -> Float[Array, "batch ... query"]:
+        mean, scale, bias = (jnp.expand_dims(c, (*range(1, x.ndim - 2), -1)) for c in self)
+        return jax.nn.relu((x - mean) * scale + bias).astype(x.dtype)
 
 
-def by_patches(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[int]]) -> Embedded:
+def by_planes(params: Tree, x: Volume | Correlation, stages: Sequence[Sequence[int]]) -> Embedded:
     """Equals `VCM` with the separable convolution, on its parameters."""
-    volume, norm = jax.eval_shape(formed, x), None
-    _, hq, wq, hs, ws, dim = volume.shape
-    for i, (channels, query, support, groups) in enumerate(stages):
-        conv = Conv4d(Plane(hq, wq, query), Plane(hs, ws, support), dim)
-        weights = _weights(params[f"conv{i}"], volume.dtype)
-        if norm is None:
-            steps = query, support
-            both = stream(x, *steps) if isinstance(x, Correlation) else pool_each(x, *steps)
-            y = _convolve(conv, *map(_flat, both), weights)
-        elif query > 1:
-            pool = functools.partial(norm.pool, y, (hq, wq, hs, ws))
-            y = _convolve(conv, pool(1, support), pool(query, 1), weights)
-        else:
-            y = _activate_and_convolve(conv, norm, y, weights)
-        norm = group_norm(params[f"norm{i}"], y, groups)
-        hq, wq, hs, ws, dim = hq // query, wq // query, hs // support, ws // support, channels
-    return formed(x) if norm is None else norm.activate(y).reshape(-1, hq, wq, hs, ws, dim)
+    _, hq, wq, *_ = jax.eval_shape(formed, x).shape
+    strides, norm = [*(stage[1] for stage in stages), 1], None
+    if isinstance(x, Correlation):
+        volume = planes.of_correlation(x, strides[0])
+    else:
+        volume = planes.of_volume(x, strides[0])
+    for i, (_, query, support, groups) in enumerate(stages):
+        hq, wq = hq // query, wq // query
+        conv = Conv4d(hq, wq, query, support, strides[i + 1])
+        volume, means, variances = conv(params[f"conv{i}"], norm, volume)
+        norm = group_norm(params[f"norm{i}"], means, variances, groups)
+    values, slots = volume
+    y = map_chunks(lambda n, x, _: n.activate(x).mT, 8, norm, values, slots.ravel(), slots.size)
+    return einops.rearrange(y, "b (hs ws) (hq wq) d -> b hq wq hs ws d", hq=hq, hs=len(slots))
 
 
-def group_norm(params: Tree, x: Flat, groups: int) -> Norm:
-    def group_mean(y: Channels) -> Channels:
-        means = einops.reduce(y, "... (g c) -> ... g", "mean", g=groups)
+def group_norm(params: Tree, means: Moments, variances: Moments, groups: int) -> Norm:
+    def group_mean(y: Moments) -> Channels:
+        means = einops.reduce(y, "b s (g c) -> b g", "mean", g=groups)
         return jnp.repeat(means, y.shape[-1] // groups, axis=-1)
 
-    means, variances = _moments(x)
     mean = group_mean(means)
-    variance = group_mean(variances + (means - mean) ** 2)
-    return Norm(mean, params["scale"] * jax.lax.rsqrt(variance + EPSILON), params["bias"])
+    variance = group_mean(variances + (means - mean[:, None]) ** 2)
+    bias = jnp.broadcast_to(params["bias"], mean.shape)
+    return Norm(mean, params["scale"] * jax.lax.rsqrt(variance + EPSILON), bias)
 
 
-@jax.custom_vjp
-def _moments(x: Flat) -> Moments:
-    """Returns each channel's mean and variance. One pass finds them for each query position."""
+class Conv4d(NamedTuple):
+    """A 3×3 over the query, pooled over the support, plus one the other way round."""
 
-    def step(chunk: Chunk) -> Tree:
-        y = chunk.of(x).astype(jnp.float32)
-        return y.mean(2, keepdims=True), y.var(2, keepdims=True)
+    height: int  # Of the result's query.
+    width: int
+    query_stride: int
+    support_stride: int
+    next_stride: int  # Over the query, of whatever reads the result.
 
-    means, variances = joined(step, x, _ELEMENTS // math.prod(x.shape[2:]))
-    between = means.var(1, keepdims=True)
-    return means.mean(1, keepdims=True), variances.mean(1, keepdims=True) + between
+    def __call__(
+        self, params: Tree, norm: Norm | None, x: Planes
+    ) -> tuple[Planes, Moments, Moments]:
+        """Also returns each plane's means and variances, which cost little while it is cached."""
+        stride, padding = self.support_stride, x.values.shape[1]
+        side = max(3, stride + 1)  # Of what a position's taps and its pooling cover together.
+        padded = jnp.pad(x.slots, 1, constant_values=padding)
+        hs, ws = x.slots.shape
+        near = [padded[i : i + hs : stride, j : j + ws : stride] for i, j in _square(side)]
+        rows, slots, count = planes.distinct(jnp.stack(near, -1).reshape(-1, side**2))
 
+        def step(shared: Tree, near: Array, rows: Rows) -> tuple[Values, Moments, Moments]:
+            kernel, bias, norm = shared
+            near = jnp.where(
+                (rows < padding)[..., None, None], norm.activate(near) if norm else near, 0
+            )
+            kernel = jnp.broadcast_to(kernel, (*near.shape[:2], *kernel.shape))  # No transposes.
+            patches = self._patches(near)
+            y = jnp.einsum("bnck,bnkq->bncq", kernel, patches, preferred_element_type=bias.dtype)
+            y += bias[:, None]
+            grid = y.astype(near.dtype).reshape(*y.shape[:-1], self.height, self.width)
+            return planes.in_phases(grid, self.next_stride), y.mean(-1), y.var(-1)
 
-def _moments_forward(x: Flat) -> tuple[Moments, tuple[Flat, Channels]]:
-    mean, variance = _moments(x)
-    return (mean, variance), (x, mean)
+        both = params["query"], params["support"]
+        kernel = einops.rearrange([c["kernel"] for c in both], "two i j d c -> c (two i j d)")
+        shared = kernel.astype(x.values.dtype), sum(c["bias"] for c in both), norm
+        limit = _ELEMENTS // (kernel.shape[1] * self.height * self.width)
+        rows = rows.reshape(-1, side, side)
+        values, means, variances = map_chunks(step, limit, shared, x.values, rows, count)
+        return Planes(values, slots.reshape(near[0].shape)), means[:, slots], variances[:, slots]
 
+    def _patches(self, near: Float[Array, "batch planes side side dim _phases"]) -> Patches:
+        stride, h, w = self.query_stride, self.height, self.width
+        near = einops.rearrange(near, "b n k l d (i j q) -> b n k l d i j q", i=stride, j=stride)
+        over_support = _largest([near[:, :, :3, :3, :, i, j] for i, j in _square(stride)])
+        pooled = _largest([near[:, :, i + 1, j + 1] for i, j in _square(self.support_stride)])
+        padded = jnp.pad(pooled, [(0, 0)] * 5 + [(w + 1, w + 1)])
+        columns = jnp.arange(h * w) % w
 
-def _moments_backward(kept: tuple[Flat, Channels], cotangents: Moments) -> tuple[Flat]:
-    x, mean = kept
-    dmean, dvariance = (d / math.prod(x.shape[1:3]) for d in cotangents)
-    return ((dmean + 2 * dvariance * (x - mean)).astype(x.dtype),)
+        def tap(i: int, j: int) -> Array:
+            (down, i), (right, j) = divmod(i - 1, stride), divmod(j - 1, stride)
+            start = (down + 1) * w + right + 1
+            inside = (columns + right >= 0) & (columns + right < w)
+            return jnp.where(inside, padded[..., i, j, start : start + h * w], 0)
 
-
-_moments.defvjp(_moments_forward, _moments_backward)
-
-
-def _flat(x: Volume) -> Flat:
-    return einops.rearrange(x, "b hq wq hs ws d -> b (hq wq) (hs ws) d")
-
-
-def _weights(conv: Tree, dtype: DTypeLike) -> Weights:
-    query, support = conv["query"], conv["support"]
-    kernels = (einops.rearrange(c["kernel"], "i j d c -> (i j d) c") for c in (query, support))
-    return Weights(*(w.astype(dtype) for w in (*kernels, query["bias"] + support["bias"])))
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _convolve(conv: Conv4d, for_query: Flat, for_support: Flat, weights: Weights) -> Convolved:
-    return conv(for_query, lambda chunk: chunk.of(for_support), weights)
-
-
-def _convolve_backward(conv: Conv4d, inputs: Tree, dy: Convolved) -> tuple[Flat, Flat, Weights]:
-    """XLA drops the first two loops where the input is a frozen backbone's correlation."""
-    for_query, for_support, weights = inputs
-    return (
-        conv.query_gradient(weights, dy),
-        joined(lambda chunk: conv.support_gradient(weights, chunk.of(dy)), dy, conv.limit),
-        conv.weights_gradient(for_query, lambda chunk: chunk.of(for_support), dy),
-    )
-
-
-_convolve.defvjp(lambda conv, *inputs: (_convolve(conv, *inputs), inputs), _convolve_backward)
-
-
-def _read(plane: Plane, norm: Norm, x: Flat) -> tuple[Flat, Flat]:
-    """`pool_each` of the activations, for a query stride of 1."""
-    grid = (1, x.shape[1], plane.height, plane.width)
-    return norm.pool(x, grid, 1, plane.stride), norm.activate(x)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _activate_and_convolve(conv: Conv4d, norm: Norm, x: Flat, weights: Weights) -> Convolved:
-    return _forward(conv, norm, x, weights)[0]
+        taps = [
+            *itertools.starmap(tap, _square(3)),
+            over_support.reshape(*near.shape[:2], -1, h * w),
+        ]
+        return jnp.concatenate(taps, axis=2)
 
 
-def _forward(conv: Conv4d, norm: Norm, x: Flat, weights: Weights) -> tuple[Convolved, Tree]:
-    for_query = joined(lambda chunk: _read(conv.support, norm, chunk.of(x))[0], x, conv.limit)
-    y = conv(for_query, lambda chunk: norm.activate(chunk.of(x)), weights)
-    return y, (norm, x, weights, for_query)
+def _square(side: int) -> list[tuple[int, int]]:
+    return [(i, j) for i in range(side) for j in range(side)]
 
 
-def _backward(conv: Conv4d, kept: Tree, dy: Convolved) -> tuple[Norm, Flat, Weights]:
-    norm, x, weights, for_query = kept
-    of_query = conv.query_gradient(weights, dy)
-
-    def step(chunk: Chunk) -> tuple[Flat, Norm]:
-        _, vjp = jax.vjp(functools.partial(_read, conv.support), norm, chunk.of(x))
-        return vjp((chunk.of(of_query), conv.support_gradient(weights, chunk.of(dy))))[::-1]
-
-    dx, dnorm = sweep(step, x.shape[1], conv.limit, of_query)
-    return dnorm, dx, conv.weights_gradient(for_query, lambda c: norm.activate(c.of(x)), dy)
-
-
-_activate_and_convolve.defvjp(_forward, _backward)
+def _largest(xs: Sequence[Array]) -> Array:
+    """`maximum`'s gradient looks for its equal among inputs that XLA may round anew, and misses."""
+    return functools.reduce(lambda a, b: jnp.where(b > a, b, a), xs)

@@ -41,6 +41,7 @@ def steps(
     """
     context = contextvars.copy_context()
     context.run(devices.target.set, platform)
+    context.run(devices.target_bytes.set, capacity * mesh.size)
     with jax.default_matmul_precision(settings.precision):
         return context.run(_steps, settings, mesh, stage, capacity)
 
