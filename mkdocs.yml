@@ -24,6 +24,7 @@ nav:
   - Home: README.md
   - Guides:
       - install.md
+      - check.md
       - segment.md
       - own-data.md
       - training.md
