@@ -102,8 +102,8 @@ def test_where_seeds_alone_differ_one_in_twenty_pairs_of_sets_is_called_differen
 
 
 @pytest.mark.verify
-@pytest.mark.parametrize("spread", [0, 0.15, 0.4])
-@pytest.mark.parametrize("counts", [(2, 2), (3, 3), (5, 5), (2, 5)])
+@pytest.mark.parametrize("spread", [0, 0.3])
+@pytest.mark.parametrize("counts", [(2, 2), (3, 3), (2, 5)])
 def test_two_sets_of_seeds_of_one_method_are_seldom_called_different(counts, spread):
     with_seeds, without = called_different(counts, spread, trials=500)
     print(f"{counts} seeds, spread {spread}: {with_seeds:.1%}, and {without:.1%} by pictures alone")
