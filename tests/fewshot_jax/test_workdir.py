@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewshot_jax.commands.compare import runs, tables
+from fewshot_jax.commands.compare import entries, runs, tables
 from tests.fewshot_jax import painter
 
 TRAINED, TESTED = ("b", "c", "d"), "a"
@@ -73,7 +73,9 @@ def test_a_score_on_other_data_is_kept_beside_the_runs_own_and_not_paired(copy, 
     again = run(workdir, root, "--mode=eval")
     assert latest(workdir) == again != own
 
-    (table,) = tables.build(runs.gather(runs.read_all(sorted(workdir.glob("reports/*.json")))))
+    reports = runs.read_all(sorted(workdir.glob("reports/*.json")))
+    table, of_other_data = tables.build(entries.gather(reports))
+    assert len(of_other_data.lines) == 1
     assert [line.label for line in table.lines if line.kind == tables.DIFFERENCE] == ["C − A"]
 
 

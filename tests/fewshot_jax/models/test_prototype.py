@@ -56,7 +56,7 @@ def test_any_main_scores_it_without_steps_or_a_model(tmp_path, capsys):
     assert (protocol["classes"], protocol["pictures"]) == ("unseen classes", "unseen pictures")
     assert protocol["deviations"] == ["the scenes are synthetic"]
     written = {path.name for path in (tmp_path / "eval").iterdir()}
-    assert written == {".lock", "report.json", "reports", "pictures"}
+    assert written == {".lock", "report.json", "reports", "pictures", "sources"}
     assert painter.run(tmp_path / "train", *TINY, of="taft")["per_class"] == report["per_class"]
 
     capsys.readouterr()
