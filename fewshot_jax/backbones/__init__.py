@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Real
 from fewshot_jax.backbones import hub
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.protocols import Tree
-from fewshot_jax.runtime import plugins, tensors
+from fewshot_jax.runtime import plugins, tensors, traces
 
 # The outputs of a backbone's blocks, in named groups.
 Features = dict[str, tuple[Float[Array, "*_batch _h _w _dim"], ...]]
@@ -106,7 +106,11 @@ def _read(name: str, path: Path, remedy: str) -> Tree:
 @functools.cache
 def _trace(name: str) -> tuple[Features, Tree]:
     pictures = jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.uint8)
-    return jax.eval_shape(lambda x: build(name).init_with_output(jax.random.key(0), x), pictures)
+
+    def init(x: Real[Array, "1 h w 3"]) -> Tree:
+        return build(name).init_with_output(jax.random.key(0), x)
+
+    return traces.remembered(("backbone", name), lambda: jax.eval_shape(init, pictures))
 
 
 def _random(template: Tree, rng: np.random.RandomState) -> Tree:

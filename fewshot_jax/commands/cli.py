@@ -1,14 +1,16 @@
 """The `fewshot` command. Its subcommands are entry points, so a method can bring its own."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from fewshot_jax.runtime.terminal import Parser, plain_errors
+from fewshot_jax.runtime.terminal import Parser, own_process, plain_errors
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    own_process.set(arguments is None)
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     commands = metadata.entry_points(group="fewshot_jax.commands")
     parser = Parser(prog="fewshot", epilog="`fewshot COMMAND --help` explains each command.")
@@ -17,3 +19,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with plain_errors():
         options = parser.parse_args(arguments[:1])  # The rest goes on whole, with any `--`.
         commands[options.command].load()(arguments[1:])
+    if own_process.get():
+        gc.freeze()  # Python would otherwise search all of JAX for garbage as it exits.

@@ -38,14 +38,20 @@ def check_values(settings: Settings, where: str = "") -> None:
 
 def check_memory(step: jax.stages.Wrapped, *arguments: Any) -> Any:
     """Compiles a step, and returns its result's shapes if it fits. `arguments` may be shapes."""
+    return compile_within(step, *arguments)[1]
+
+
+def compile_within(step: jax.stages.Wrapped, *arguments: Any) -> tuple[jax.stages.Compiled, Any]:
+    """Returns the program too."""
     traced = step.trace(*arguments)
     # On a CPU, XLA hands fused products to a library, and does not count what that allocates.
     uncounted = _largest_product(traced.jaxpr) if jax.default_backend() == "cpu" else 0
     _check_fits(uncounted)
-    if use := traced.lower().compile().memory_analysis():
+    program = traced.lower().compile()
+    if use := program.memory_analysis():
         counted = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
         _check_fits(counted + uncounted)
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info)
+    return program, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info)
 
 
 def capacity() -> float:

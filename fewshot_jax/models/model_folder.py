@@ -16,7 +16,7 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import listing, require
 from fewshot_jax.models import limits, locating, methods
 from fewshot_jax.protocols import Method, Variables
-from fewshot_jax.runtime import files, tensors
+from fewshot_jax.runtime import files, tensors, traces
 from fewshot_jax.runtime.files import Location
 
 UNKNOWN = "(unknown)"  # Stands for the classes or the pictures that a model's card does not list.
@@ -116,8 +116,9 @@ def read_variables(folder: Location, method: Method, settings: Settings) -> Vari
     if reference := read_card(folder).backbone:
         backbone = backbones.follow(settings.backbone.name, reference)
         weights |= tensors.flatten({"state": {"backbone": backbone}})
+    shapes = traces.remembered(settings.select(), lambda: methods.shapes(method, settings))
     filled = tensors.fill(
-        methods.shapes(method, settings)._asdict(),
+        shapes._asdict(),
         weights,
         remedy=f"Leave the backbone and model keys as {folder}/config.json has them.",
     )

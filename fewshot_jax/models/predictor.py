@@ -15,8 +15,9 @@ from jaxtyping import Array, Bool, Shaped, UInt8
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.errors import require
 from fewshot_jax.models import limits, methods, model_folder
+from fewshot_jax.models.programs import Programs
 from fewshot_jax.protocols import Masks, Method, Pictures, Tree, Valid, Variables
-from fewshot_jax.runtime import devices, hosts
+from fewshot_jax.runtime import devices, hosts, traces
 from fewshot_jax.runtime.files import Location
 
 Run = Callable[..., Tree]  # From a jitted step and its arguments to its result.
@@ -45,6 +46,7 @@ class Predictor:
         self.size, self.takes_negatives = size, getattr(method, "takes_negatives", False)
         self._variables, self._precision, self._mesh = jax.device_put(variables), precision, mesh
         self._run: Run = _together(mesh) if mesh else operator.call
+        self._check: Run = limits.check_memory
         self._encode, self._condition, self._predict = _jit_steps(method, scales, mesh)
 
     @classmethod
@@ -53,7 +55,11 @@ class Predictor:
         methods.check_task(settings, task, folder)
         method = methods.build(settings)
         variables = model_folder.read_variables(folder, method, settings)
-        return cls(method, variables, settings.image_size, settings.precision)
+        model = cls(method, variables, settings.image_size, settings.precision)
+        if traces.are_kept():
+            programs = Programs(settings)
+            model._run, model._check = programs.run, programs.check
+        return model
 
     @classmethod
     def spread(cls, method: Method, settings: Settings, mesh: Mesh) -> Self:
@@ -91,7 +97,7 @@ class Predictor:
 
     def check_memory(self, shots: int) -> None:
         """Compiles all three steps for one picture at a time, before any of them runs."""
-        dry = self.through(limits.check_memory, self._variables)
+        dry = self.through(self._check, self._variables)
         features = dry.encode(input_shapes(self.size, 1, 1)[0])
         _, masks, valid = input_shapes(self.size, 1, shots)
         dry.predict(dry.condition([features] * shots, masks, valid), features)

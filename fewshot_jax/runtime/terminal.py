@@ -2,9 +2,11 @@
 
 import argparse
 import contextlib
+import contextvars
 import logging
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,6 +17,9 @@ from fewshot_jax.errors import InputError
 from fewshot_jax.runtime.files import Location, location, user_path
 
 _CLOUD_CLIENTS = ("gcsfs", "google.", "aiohttp")  # Their errors share no base class.
+# Whether the process is a command's own, and not a program that calls one.
+own_process = contextvars.ContextVar("own_process", default=False)
+STARTED = time.time()  # A command imports this module first.
 
 
 class Parser(argparse.ArgumentParser):

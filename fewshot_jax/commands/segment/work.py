@@ -2,11 +2,11 @@
 
 from fewshot_jax.inference.segmenter import SegmentationTask
 from fewshot_jax.inference.supports import Supports
+from fewshot_jax.models import programs
 from fewshot_jax.models.predictor import Predictor
-from fewshot_jax.runtime import devices
 from fewshot_jax.runtime.files import Location
 
 
 def condition(model: Location, supports: Supports) -> SegmentationTask:
-    devices.keep_compiled_programs()
-    return SegmentationTask(Predictor.load(model), supports)
+    with programs.kept():
+        return SegmentationTask(Predictor.load(model), supports)
