@@ -8,7 +8,7 @@ The authors publish a PCK of 92.3 at α = 0.1.
 from ml_collections import ConfigDict
 
 from fewshot_jax.matching.pf_pascal import TRAINING_PAIRS
-from vat_jax.matching import released_config
+from vat_jax.matching_config import released_config
 
 
 def get_config() -> ConfigDict:

@@ -9,7 +9,7 @@ is `eval.length=padded_keypoints`, which is more lenient than this config's.
 
 from ml_collections import ConfigDict
 
-from vat_jax.matching import default_config
+from vat_jax.matching_config import default_config
 
 
 def get_config() -> ConfigDict:

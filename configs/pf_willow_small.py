@@ -6,7 +6,7 @@ python -m vat_jax.main --config=configs/pf_willow_small.py --config.data.root=PF
 
 from ml_collections import ConfigDict
 
-from vat_jax.matching import default_config
+from vat_jax.matching_config import default_config
 
 
 def get_config() -> ConfigDict:

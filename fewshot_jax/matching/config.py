@@ -8,7 +8,8 @@ from fewshot_jax.config import base_config, keys, resolve
 from fewshot_jax.config.settings import SHARED, Settings
 from fewshot_jax.config.trees import nested
 from fewshot_jax.errors import listing, require
-from fewshot_jax.matching.pck import LENGTHS
+
+LENGTHS = ("image", "box", "keypoints", "padded_keypoints")  # Of `pck.length`.
 
 
 def matching_config(method: str, model: dict[str, Any], optimizer: dict[str, Any]) -> ConfigDict:

@@ -10,8 +10,6 @@ from fewshot_jax.evaluation import intervals
 from fewshot_jax.matching.flow import Points
 from fewshot_jax.protocols import Row
 
-LENGTHS = ("image", "box", "keypoints", "padded_keypoints")
-
 
 def length(
     rule: str, points: Points, box: Float[np.ndarray, "2 2"], sides: Float[np.ndarray, " 2"]

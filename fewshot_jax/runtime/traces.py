@@ -63,7 +63,9 @@ def remembered(key: object, trace: Callable[[], T]) -> T:
             return pickle.loads(value)
     result = trace()
     with contextlib.suppress(Exception):  # A full disk, or a result that does not pickle.
-        stamps = _stamps(getattr(m, "__dict__", {}).get("__file__") for m in [*sys.modules.values()])
+        stamps = _stamps(
+            getattr(m, "__dict__", {}).get("__file__") for m in [*sys.modules.values()]
+        )
         if all(changed < _SETTLED for *_, changed in stamps.values()):
             files.write(path, zlib.compress(pickle.dumps((stamps, pickle.dumps(result))), 1))
     return result
