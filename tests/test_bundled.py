@@ -54,6 +54,29 @@ def test_the_readmes_command_finds_the_person(tmp_path, monkeypatch):
     check_results(tmp_path / "results")
 
 
+@pytest.mark.slow
+def test_a_repeated_command_traces_no_step_and_gives_the_same_bytes(tmp_path):
+    def run(out):
+        code = "from fewshot_jax.commands.cli import main; main()"
+        line = [sys.executable, "-c", code, *readme_command()[1:], "--probabilities", "--out", out]
+        return subprocess.check_output(line, cwd=ROOT, env=env, stderr=subprocess.STDOUT, text=True)
+
+    env = os.environ | {
+        "FEWSHOT_CACHE": str(tmp_path),
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"),
+        "JAX_LOG_COMPILES": "1",
+        "JAX_PLATFORMS": "cpu",
+    }
+    first, second = run(tmp_path / "first"), run(tmp_path / "second")
+    for step in ("encode", "condition", "predict"):
+        assert f"jit({step})" in first
+        assert f"jit({step})" not in second
+    assert not [*tmp_path.glob("jax/*")]  # A program from there could not be saved whole.
+    check_results(tmp_path / "second")
+    ours, again = (tmp_path / out / "probabilities/camera.npy" for out in ("first", "second"))
+    assert ours.read_bytes() == again.read_bytes()
+
+
 @pytest.mark.verify
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_works_when_installed_outside_the_checkout(source, tmp_path):

@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-PENDING = ("=pf_", "=spair")
 
 CLI = "fewshot_jax.commands.cli"
 MAINS = [f"{path.parent.name}.main" for path in sorted(ROOT.glob("*/main.py"))]
@@ -95,6 +94,5 @@ def test_no_answer_waits_for_jax(answers):
         line: answers[line]
         for line, expected in ANSWERS.items()
         if expected not in answers[line] or "It imports" in answers[line]
-        if not any(name in line for name in PENDING)
     }
     assert not wrong

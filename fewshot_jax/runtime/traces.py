@@ -63,9 +63,8 @@ def remembered(key: object, trace: Callable[[], T]) -> T:
             return pickle.loads(value)
     result = trace()
     with contextlib.suppress(Exception):  # A full disk, or a result that does not pickle.
-        stamps = _stamps(
-            getattr(m, "__dict__", {}).get("__file__") for m in [*sys.modules.values()]
-        )
+        modules = [getattr(module, "__dict__", {}) for module in [*sys.modules.values()]]
+        stamps = _stamps(module.get("__file__") for module in modules)
         if all(changed < _SETTLED for *_, changed in stamps.values()):
             files.write(path, zlib.compress(pickle.dumps((stamps, pickle.dumps(result))), 1))
     return result
@@ -80,5 +79,5 @@ def _processor() -> str:
 
 
 def _stamps(paths: Iterable[str | None]) -> dict[str, tuple[int, float, float]]:
-    stats = {path: os.stat(path) for path in paths if path and os.path.exists(path)}
+    stats = {path: Path(path).stat() for path in paths if path and Path(path).exists()}
     return {path: (s.st_size, s.st_mtime, s.st_ctime) for path, s in stats.items()}

@@ -16,7 +16,7 @@ from fewshot_jax.inference import supports
 from fewshot_jax.models import locating
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import KINDS, Key
-from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.reading.pictures import picture_shape, read_picture
 from fewshot_jax.runtime import stopping
 from fewshot_jax.runtime.files import Location, content_digest
 from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
@@ -65,9 +65,11 @@ def _segment_all(run: Run, model: Location, read: supports.Supports) -> int:
     names, done, task = dict(read.legend.classes), 0, None
     for query in run.queries:
         if not run.entry(query):
-            digest, picture = content_digest(query.path), None
+            digest = picture = None
             with _skipped_on_fault(run, query):
-                picture = read_picture(query.path)
+                if query.path.is_file():  # Refuses a huge one before it is hashed.
+                    picture_shape(query.path)
+                digest, picture = content_digest(query.path), read_picture(query.path)
             if picture is not None:
                 from fewshot_jax.commands.segment import work
 
