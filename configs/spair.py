@@ -7,9 +7,9 @@ The authors publish a PCK of 54.2 at α = 0.1.
 
 from ml_collections import ConfigDict
 
-from fewshot_jax.matching.spair import TRAINING_PAIRS
+from fewshot_jax.matching.config import PAIRS_TO_TRAIN
 from vat_jax.matching_config import released_config
 
 
 def get_config() -> ConfigDict:
-    return released_config("spair", TRAINING_PAIRS)
+    return released_config("spair", PAIRS_TO_TRAIN["spair"])

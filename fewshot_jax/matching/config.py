@@ -10,6 +10,7 @@ from fewshot_jax.config.trees import nested
 from fewshot_jax.errors import listing, require
 
 LENGTHS = ("image", "box", "keypoints", "padded_keypoints")  # Of `pck.length`.
+PAIRS_TO_TRAIN = {"spair": 53_340, "pf_pascal": 2_940}  # In the published lists.
 
 
 def matching_config(method: str, model: dict[str, Any], optimizer: dict[str, Any]) -> ConfigDict:

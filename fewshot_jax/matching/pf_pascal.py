@@ -8,12 +8,13 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.data.pascal import CLASSES
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import require
+from fewshot_jax.matching.config import PAIRS_TO_TRAIN
 from fewshot_jax.matching.pairs import Pair, from_matlab, lists_folder
 from fewshot_jax.reading import tables
 
 FOLDER = "PF-PASCAL"
 LENGTH = "image"
-TRAINING_PAIRS, TEST_PAIRS = 2_940, 299
+TRAINING_PAIRS, TEST_PAIRS = PAIRS_TO_TRAIN["pf_pascal"], 299
 _COLUMNS = ("source_image", "target_image", "class")
 _CLASSES = {str(number): name for number, name in enumerate(CLASSES, 1)}
 _FLIPS = {"0": False, "false": False, "1": True, "true": True}

@@ -10,12 +10,13 @@ from fewshot_jax.config.settings import Settings
 from fewshot_jax.data import pascal
 from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.matching.config import PAIRS_TO_TRAIN
 from fewshot_jax.matching.pairs import Annotation, Pair, annotation, lists_folder
 from fewshot_jax.runtime import documents, files
 
 FOLDER = "SPair-71k"
 LENGTH = "box"
-TRAINING_PAIRS, TEST_PAIRS = 53_340, 12_234
+TRAINING_PAIRS, TEST_PAIRS = PAIRS_TO_TRAIN["spair"], 12_234
 CLASSES = tuple(name for name in pascal.CLASSES if name not in ("diningtable", "sofa"))
 _LINE = re.compile(r"\d+-(\w+)-(\w+):(\w+)")
 
