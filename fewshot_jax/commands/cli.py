@@ -11,6 +11,8 @@ from fewshot_jax.runtime.terminal import Parser, own_process, plain_errors
 
 def main(arguments: Sequence[str] | None = None) -> None:
     own_process.set(arguments is None)
+    if own_process.get():
+        gc.set_threshold(20_000)  # Imports make many objects, and little garbage.
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     commands = metadata.entry_points(group="fewshot_jax.commands")
     parser = Parser(prog="fewshot", epilog="`fewshot COMMAND --help` explains each command.")
