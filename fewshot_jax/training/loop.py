@@ -4,10 +4,10 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
-import optax
 from jaxtyping import Array, Key
 
 from fewshot_jax.config.keys import Role
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 Validate = Callable[[Variables], dict[str, float]]  # The first score ranks.
 Progress = tuple[int, TrainState, Logs]
+_RUNS_ONCE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
 def train(
@@ -48,36 +49,45 @@ def train(
     init_key, key = jax.random.split(jax.random.key(settings.seed))
     init = jax.jit(
         functools.partial(initial_state, method, optimizer), out_shardings=layout.weights
-    )
-    shapes = jax.eval_shape(init, init_key, start)
+    ).trace(init_key, start)
+    shapes = jax.tree.map(lambda x: x.update(sharding=layout.weights), init.out_info)
     validation = _validation_digest(settings, validation_data)
 
-    with stopping.deferred(), Checkpoints(workdir, shapes, layout.weights) as checkpoints:
+    with (
+        stopping.deferred(),
+        Checkpoints(workdir, shapes, layout.weights) as checkpoints,
+        ThreadPoolExecutor(1) as background,
+    ):
 
         def score(step: int, state: TrainState) -> dict[str, float]:
             scores = validate(state.variables)
             checkpoints.scores.append(Score(validation, next(iter(scores.values())), step))
             return scores
 
-        step, state = checkpoints.latest()
-        if state:
+        step, restored = checkpoints.latest()
+        if restored:
             log.info("Resuming from step %d.", step)
-        else:
-            state = init(init_key, start)
+        else:  # With a kernel for each weight, it takes as long to compile as the step does.
+            drawing = background.submit(init.lower().compile, _RUNS_ONCE)
+
+        @functools.cache
+        def first_state() -> TrainState:
+            return restored or drawing.result()(init_key, start)
 
         if settings.train.cache_features:  # On the host, since each step takes over its state.
-            examples = WithFeatures(examples, method, jax.device_get(state.variables))
+            examples = WithFeatures(examples, method, jax.device_get(first_state().variables))
         monitor = Monitor(workdir, step, settings.train)
         steps = _steps(
-            method, optimizer, examples, layout, settings, key, step, state, monitor.add_wait
+            method, examples, layout, settings, key, step, shapes, first_state, monitor.add_wait
         )
         with monitor, contextlib.closing(steps):
             for earlier in _to_score(checkpoints.scores, validation, step, settings):
                 if earlier == step:
-                    monitor.add_scores(step, score(step, state))
+                    monitor.add_scores(step, score(step, first_state()))
                 elif kept := checkpoints.load(earlier):
                     score(earlier, kept)
-            step, state = _follow(steps, step, state, score, monitor, checkpoints, settings.train)
+            last = _follow(steps, score, monitor, checkpoints, settings.train)
+            step, state = last or (step, first_state())
 
         if settings.eval.checkpoint == "best":
             step, state = _best(checkpoints, validation)
@@ -111,23 +121,25 @@ def _best(checkpoints: Checkpoints, validation: str) -> tuple[int, TrainState]:
 
 def _follow(
     steps: Iterable[Progress],
-    step: int,
-    state: TrainState,
     score: Callable[[int, TrainState], dict[str, float]],
     monitor: Monitor,
     checkpoints: Checkpoints,
     train: Train,
-) -> tuple[int, TrainState]:
-    """Logs, validates and saves along `steps`, and saves where a signal stops them."""
+) -> tuple[int, TrainState] | None:
+    """Logs, validates and saves along `steps`, and saves where a signal stops them.
 
-    def save() -> int:
+    Returns the last step and its state, if there was one.
+    """
+
+    def save(step: int, state: TrainState) -> int:
         monitor.publish()  # First, so that no checkpoint is ahead of the log.
         checkpoints.save(step, state)
         return step
 
-    saved = step
+    last, saved = None, 0
     try:
         for step, state, logs in steps:
+            last = step, state
             monitor.add(step, logs)
             due = _due(step, train)
             if due.log:
@@ -135,38 +147,42 @@ def _follow(
             if due.validation:
                 monitor.add_scores(step, score(step, state))
             if due.checkpoint:
-                saved = save()
+                saved = save(step, state)
     except stopping.Stopped:
-        if step > saved:
-            log.info("Saving step %d.", step)
+        if last and last[0] > saved:
+            log.info("Saving step %d.", last[0])
             monitor.write()
-            save()
+            save(*last)
         raise
-    return step, state
+    return last
 
 
 def _steps(
     method: Method,
-    optimizer: optax.GradientTransformation,
     examples: Examples,
     layout: Layout,
     settings: Settings,
     key: Key[Array, ""],
     done: int,
-    state: TrainState,
+    shapes: TrainState,
+    first_state: Callable[[], TrainState],
     idled: Callable[[float], None],
 ) -> Generator[Progress, None, None]:
     """Starts each step after `done` without waiting for it. The next step reuses its memory."""
     if done >= settings.train.steps:
         return
+    optimizer = method.optimizer(settings.train.steps)
     program = functools.cache(functools.partial(jit_step, method, optimizer))
     with feed.batches(examples, layout, settings, done) as take:
-        batch, seconds = take(state)
+        batch, seconds = take(())
         idled(seconds)
-        layout = sizing.fewest_passes(
-            layout, lambda tried: program(tried).lower(state, batch, key, done), sizing.room()
-        )
-        update = devices.in_step(program(layout))
+
+        def lower(tried: Layout) -> jax.stages.Lowered:
+            return program(tried).lower(shapes, batch, key, done)
+
+        layout = sizing.fewest_passes(layout, lower, sizing.room())
+        lower(layout).compile()  # Before the state is asked for, which may still be compiling.
+        update, state = devices.in_step(program(layout)), first_state()
         for step in range(done, settings.train.steps):
             state, logs = update(state, batch, key, step)
             yield step + 1, state, logs

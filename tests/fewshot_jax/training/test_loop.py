@@ -192,6 +192,15 @@ def test_training_goes_on_during_a_save(tmp_path, monkeypatch):
     assert train(tmp_path, [0, 0, 10]) == (13, 3)  # The save held step 2's weight, not a later one.
 
 
+def test_the_step_compiles_while_the_first_weights_do_and_only_once(tmp_path, monkeypatch, caplog):
+    compile_, both = jax.stages.Lowered.compile, threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *x: (both.wait(), compile_(*x))[1])
+    with jax.log_compiles():
+        assert train(tmp_path, [1, 2]) == (3, 2)
+    assert caplog.text.count("Finished jaxpr to MLIR module conversion jit(train_step)") == 1
+    assert caplog.text.count("Finished XLA compilation of jit(train_step)") == 1
+
+
 def test_a_trace_is_written_on_request(tmp_path):
     train(tmp_path, [1] * 4, profile_steps=2)
     assert len(list(tmp_path.glob("plugins/profile/*/*.xplane.pb"))) == 1
