@@ -54,6 +54,15 @@ class VAT(nn.Module):
     residual: bool = True
 
     @nn.nowrap
+    def on_grids(self, features: Features) -> Features:
+        """3.3: resizes each level's features. Given its own results, it has nothing left to do."""
+        return {
+            f"level{i}": features.get(f"level{i}")
+            or tuple(on_grid(features[level.features], level.grid, level.centre))
+            for i, level in enumerate(self.levels)
+        }
+
+    @nn.nowrap
     def correlate(self, query: Blocks, support: Blocks, mask: Mask) -> Volume | Correlation:
         """3.3: correlates the query with the support, masked if there is a mask."""
         return self.kernels.correlate(query, support if mask is None else masked(support, mask))
@@ -61,10 +70,9 @@ class VAT(nn.Module):
     @nn.compact
     def pyramid(self, query: Features, support: Features, mask: Mask) -> Map:
         """3.4: embeds and aggregates each level, and averages the finest over the support."""
-        coarser = None
+        query, support, coarser = self.on_grids(query), self.on_grids(support), None
         for i, level in enumerate(self.levels):
-            q, s = (on_grid(f[level.features], level.grid, level.centre) for f in (query, support))
-            cost = self.correlate(q, s, mask)
+            cost = self.correlate(query[f"level{i}"], support[f"level{i}"], mask)
             self.sow("intermediates", "correlation", cost, reduce_fn=keep_formed)
             x = self.embedding(level.stages, self.conv4d, self.kernels, name=f"vcm{i}")(cost)
             self.sow("intermediates", "embedded", x)

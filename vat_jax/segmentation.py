@@ -93,14 +93,18 @@ class VATMethod(OnFrozenBackbone):
     def condition(
         self, variables: Variables, features: Features, masks: Masks, valid: Valid
     ) -> Supports:
-        return Supports(features, masks & valid[..., None, None])
+        return Supports(self._on_grids(features), masks & valid[..., None, None])
 
     def predict(
         self, variables: Variables, supports: Supports, features: Features
     ) -> Float[Array, "batch queries shots grid grid 2"]:
         memory.check(self.model, self.device_bytes, len(supports.masks))
         vote = functools.partial(self.vote, variables.params, supports.extra)
-        return each_pair(vote, features, supports[:2])
+        return each_pair(vote, features | self._on_grids(features), supports[:2])
+
+    def _on_grids(self, features: Features) -> Features:
+        """Once for each picture, where the model would do it for each pair."""
+        return jax.vmap(self.model.on_grids, 1, 1)(features)
 
     def vote(self, params: Tree, extra: Tree, query: Tree, support: Tree, mask: Array) -> Logits:
         return self.model.bind({"params": params})(query, support, mask, None, *extra)

@@ -1,20 +1,21 @@
 """torchvision's ResNet: the stride on the 3×3, and symmetric padding."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Real
 
 from fewshot_jax.backbones import Backbone, Features, Preprocessing
 from fewshot_jax.layers import EPSILON, pointwise
+from fewshot_jax.protocols import Tree
 from fewshot_jax.runtime.tensors import Renames, fill_from_torch
 
 Map = Float[Array, "*batch h w dim"]
-Norm = Callable[..., Map]
+Valid = Bool[Array, "*batch"] | None
 
 TORCH_NAMES: Renames = (
     (r"^(params|batch_stats)/", ""),
@@ -29,18 +30,34 @@ INSIDE_A_MODEL: Renames = (  # Where both we and PyTorch keep it as a method's `
 _TORCH_UNUSED = r"^fc\.|num_batches_tracked$"
 
 
-def batch_norm(x: Map, *, valid: Bool[Array, "*batch"] | None, name: str) -> Map:
+def batch_norm(x: Map, *, valid: Valid, name: str) -> Map:
     """Trains on the statistics of the `valid` pictures. Without them, uses the running ones."""
     norm = nn.BatchNorm(valid is None, momentum=0.9, epsilon=EPSILON, dtype=x.dtype, name=name)
     return norm(x, mask=None if valid is None else valid[..., None, None, None])
 
 
-def _conv(
-    x: Map, features: int, size: int, stride: int = 1, *, name: str
+def _conv_and_norm(
+    module: nn.Module, x: Map, valid: Valid, suffix: str, features: int, size: int, stride: int = 1
 ) -> Float[Array, "*batch h2 w2 features"]:
-    conv = functools.partial(nn.Conv, use_bias=False, dtype=x.dtype, name=name)
+    """Adds both to `module`. A frozen norm is folded into the kernel and a bias."""
+    name, norm = (f"conv{suffix}", f"bn{suffix}") if suffix else ("shortcut", "shortcut_bn")
     product = pointwise if size == 1 else None
-    return conv(features, (size, size), stride, size // 2, conv_general_dilated=product)(x)
+    conv = functools.partial(
+        nn.Conv,
+        features,
+        (size, size),
+        stride,
+        size // 2,
+        dtype=x.dtype,
+        conv_general_dilated=product,
+    )
+    if valid is not None or module.is_initializing():
+        return batch_norm(conv(use_bias=False, name=name)(x), valid=valid, name=norm)
+    affine, stats = (module.get_variable(kind, norm) for kind in ("params", "batch_stats"))
+    gain = affine["scale"] * jax.lax.rsqrt(stats["var"] + EPSILON)
+    kernel, bias = module.get_variable("params", name)["kernel"], affine["bias"]
+    folded = {"kernel": kernel * gain, "bias": bias - stats["mean"] * gain}
+    return conv(parent=None).apply({"params": folded}, x)
 
 
 class Block(nn.Module):
@@ -49,17 +66,18 @@ class Block(nn.Module):
     bottleneck: bool
 
     @nn.compact
-    def __call__(self, x: Map, norm: Norm) -> Float[Array, "*batch h2 w2 features"]:
+    def __call__(self, x: Map, valid: Valid) -> Float[Array, "*batch h2 w2 features"]:
         """Returns the residual sum, before its ReLU."""
+        layer = functools.partial(_conv_and_norm, self)
         if self.bottleneck:
-            y = nn.relu(norm(_conv(x, self.width, 1, name="conv1"), name="bn1"))
-            y = nn.relu(norm(_conv(y, self.width, 3, self.stride, name="conv2"), name="bn2"))
-            y = norm(_conv(y, 4 * self.width, 1, name="conv3"), name="bn3")
+            y = nn.relu(layer(x, valid, "1", self.width, 1))
+            y = nn.relu(layer(y, valid, "2", self.width, 3, self.stride))
+            y = layer(y, valid, "3", 4 * self.width, 1)
         else:
-            y = nn.relu(norm(_conv(x, self.width, 3, self.stride, name="conv1"), name="bn1"))
-            y = norm(_conv(y, self.width, 3, name="conv2"), name="bn2")
+            y = nn.relu(layer(x, valid, "1", self.width, 3, self.stride))
+            y = layer(y, valid, "2", self.width, 3)
         if x.shape[-1] != y.shape[-1]:
-            x = norm(_conv(x, y.shape[-1], 1, self.stride, name="shortcut"), name="shortcut_bn")
+            x = layer(x, valid, "", y.shape[-1], 1, self.stride)
         return x + y
 
 
@@ -76,21 +94,36 @@ class ResNet(nn.Module):
         self, pictures: Real[Array, "batch h w 3"], valid: Bool[Array, " batch"] | None = None
     ) -> Features:
         """Returns conv2 to conv5, each block before its ReLU. Passing `valid` trains BatchNorm."""
-        norm = functools.partial(batch_norm, valid=valid)
         x = self.preprocess(pictures).astype(self.dtype)
-        x = nn.relu(norm(_conv(x, self.width, 7, 2, name="conv1"), name="bn1"))
+        x = nn.relu(_conv_and_norm(self, x, valid, "1", self.width, 7, 2))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
         features: Features = {}
         for i, (depth, stride) in enumerate(zip(self.depths, self.strides, strict=True)):
-            outputs = []
-            for j in range(depth):
-                name = f"layer{i + 1}_{j}"
-                block = Block(self.width * 2**i, 1 if j else stride, self.bottleneck, name=name)
-                outputs.append(block(x, norm))
-                x = nn.relu(outputs[-1])
-            features[f"conv{i + 2}"] = tuple(outputs)
+            first, *rest = (
+                Block(
+                    self.width * 2**i, 1 if j else stride, self.bottleneck, name=f"layer{i + 1}_{j}"
+                )
+                for j in range(depth)
+            )
+            outputs = [first(x, valid)]
+            if valid is None and len(rest) > 1 and not self.is_initializing():
+                outputs += _as_loop(rest, outputs[0])
+            for block in rest[len(outputs) - 1 :]:
+                outputs.append(block(nn.relu(outputs[-1]), valid))
+            features[f"conv{i + 2}"], x = tuple(outputs), nn.relu(outputs[-1])
         return features
+
+
+def _as_loop(blocks: list[Block], x: Map) -> tuple[Map, ...]:
+    """Traces and compiles frozen blocks once. Unrolled, XLA also repeats every earlier sum."""
+
+    def step(x: Map, variables: Tree) -> tuple[Map, Map]:
+        y: Any = blocks[0].clone(parent=None).apply(variables, nn.relu(x), None)
+        return y, y
+
+    stacked = jax.tree.map(lambda *each: jnp.stack(each), *(block.variables for block in blocks))
+    return jnp.unstack(jax.lax.scan(step, x, stacked)[1])
 
 
 def _resnet(weights: str, **fields: Any) -> Backbone:

@@ -99,7 +99,7 @@ class WindowLayer(nn.Module):
 
 
 class SwinBlock(nn.Module):
-    """The window must divide each axis. A faster form overrides the last two methods."""
+    """The window must divide each axis. A faster form overrides the last three methods."""
 
     heads: int
     window: int
@@ -107,12 +107,15 @@ class SwinBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch *grid dim"]) -> Float[Array, "batch ... dim"]:
-        shape, axes = x.shape[1:-1], tuple(range(1, x.ndim - 1))
-        table = self.param("bias_table", normal, ((2 * self.window - 1) ** len(axes), self.heads))
-        bias = table.T[:, relative_positions(self.window, len(axes))]
+        shape, axes = x.shape[1:-1], x.ndim - 2
+        table = self.param("bias_table", normal, ((2 * self.window - 1) ** axes, self.heads))
+        bias = table.T[:, relative_positions(self.window, axes)]
         regions = wrapped_regions(shape, self.window, self.shift) if self.shift else None
-        x = partition(jnp.roll(x, -self.shift, axes), self.window)
-        return self.to_grid(self.within_windows(x, regions, bias), shape)
+        return self.to_grid(self.within_windows(self.to_windows(x), regions, bias), shape)
+
+    @nn.nowrap
+    def to_windows(self, x: Float[Array, "batch *grid dim"]) -> Windows:
+        return partition(jnp.roll(x, -self.shift, range(1, x.ndim - 1)), self.window)
 
     @nn.nowrap
     def within_windows(self, x: Windows, regions: Regions, bias: Bias) -> Windows:

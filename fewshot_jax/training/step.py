@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Int, Key
+from jaxtyping import Array, Float, Int, Key
 
 from fewshot_jax.errors import require
 from fewshot_jax.protocols import Batch, Logs, Loss, Method, Tree, Variables
@@ -85,8 +85,13 @@ def train_step(
 
     updates, optimizer_state = optimizer.update(gradients, old.optimizer, old.params)
     params = optax.apply_updates(old.params, updates)
-    norms = {"gradient_norm": optax.tree.norm(gradients), "weight_norm": optax.tree.norm(params)}
+    norms = {"gradient_norm": _norm(gradients), "weight_norm": _norm(params)}
     return TrainState(params, state, optimizer_state), logs | norms
+
+
+def _norm(tree: Tree) -> Float[Array, ""]:
+    """As one sum. One for each array would be a hundred more kernels to compile and launch."""
+    return jnp.linalg.norm(jnp.concatenate(jax.tree.leaves(tree), axis=None))
 
 
 def _mean_over(

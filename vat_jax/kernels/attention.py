@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from fewshot_jax.layers import along, windows
 from fewshot_jax.layers.transformer import dense, gelu, norm
@@ -18,6 +19,8 @@ from fewshot_jax.protocols import Tree
 from vat_jax.kernels.chunks import Rows, map_chunks
 
 Attend = Callable[[Heads, Heads, Heads, Bias, Regions], Heads]
+Tokens = Float[Array, "batch tokens dim"]
+Order = Int[Array | np.ndarray, " tokens"]
 
 
 class FastBlock(windows.SwinBlock):
@@ -26,18 +29,22 @@ class FastBlock(windows.SwinBlock):
     averaged: int = 0  # Averages this many of the last axes, and keeps them with a length of 1.
 
     @nn.nowrap
+    def to_windows(self, x: Float[Array, "batch *grid dim"]) -> Windows:
+        order = self._order(x.shape[1:-1])
+        tokens = _permute(x.reshape(len(x), order.size, -1), order.ravel(), order.argsort(None))
+        return tokens.reshape(len(x), *order.shape, -1)
+
+    @nn.nowrap
     def within_windows(self, x: Windows, regions: Regions, bias: Bias) -> Windows:
-        feed_forward = functools.partial(_feed_forward, run=self.window**self.averaged)
-        attend = self.attend or windows.attend
-        layer = windows.WindowLayer(self.heads, attend, feed_forward, name="layer")
+        run = self.window**self.averaged
+        layer = _layer(self.heads, self.attend or windows.attend, run, name="layer")
         whole = self.is_initializing() or self.is_mutable_collection("attention")
         if whole or not 0 < self.tokens < math.prod(x.shape[1:3]):
             return layer(x, regions, bias)
-        unbound = layer.clone(attend=self.attend or _attend, parent=None)
 
         def step(shared: tuple[Tree, Array], part: Array, rows: Rows) -> Tree:
             own = None if regions is None else jnp.asarray(regions)[rows]
-            return unbound.apply(shared[0], part, own, shared[1])
+            return _apply(self.heads, self.attend or _attend, run, *shared, part, own)
 
         return map_chunks(step, self.tokens // x.shape[2], (layer.variables, bias), x)
 
@@ -45,8 +52,41 @@ class FastBlock(windows.SwinBlock):
     def to_grid(self, x: Windows, shape: tuple[int, ...]) -> Float[Array, "batch *grid dim"]:
         kept = len(shape) - self.averaged
         across = math.prod(side // self.window for side in shape[kept:])
-        x = einops.reduce(x, "b (n across) t d -> b n t d", "mean", across=across)
-        return jnp.expand_dims(super().to_grid(x, shape[:kept]), range(kept + 1, len(shape) + 1))
+        x = einops.reduce(x, "b (n across) t d -> b (n t) d", "mean", across=across)
+        order = self._order(shape[:kept]).ravel()
+        x = _permute(x, order.argsort(), order)
+        return x.reshape(len(x), *shape[:kept], *[1] * self.averaged, -1)
+
+    @nn.nowrap
+    def _order(self, shape: tuple[int, ...]) -> Int[np.ndarray, "windows tokens"]:
+        """Returns where the roll and the partition take each token from."""
+        places = np.arange(math.prod(shape), dtype=np.int32).reshape(1, *shape, 1)
+        rolled = np.roll(places, -self.shift, tuple(range(1, len(shape) + 1)))
+        return windows.partition(rolled, self.window)[0, ..., 0]
+
+
+@jax.custom_vjp
+def _permute(x: Tokens, order: Order, inverse: Order) -> Tokens:
+    """One pass each way, where a roll takes one for each axis and its gradient two."""
+    return jnp.take(x, order, axis=1, mode="clip")
+
+
+_permute.defvjp(
+    lambda x, *both: (_permute(x, *both), both),
+    lambda both, dy: (_permute(dy, *both[::-1]), None, None),
+)
+
+
+def _layer(heads: int, attend: Attend, run: int, **place: Any) -> windows.WindowLayer:
+    return windows.WindowLayer(heads, attend, functools.partial(_feed_forward, run=run), **place)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _apply(
+    heads: int, attend: Attend, run: int, variables: Tree, bias: Bias, x: Windows, regions: Regions
+) -> Any:
+    """Jitted, so that blocks with equal chunks share their traces, on all levels."""
+    return _layer(heads, attend, run, parent=None).apply(variables, x, regions, bias)
 
 
 def _feed_forward(x: Windows, run: int) -> Windows:

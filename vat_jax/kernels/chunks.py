@@ -36,7 +36,7 @@ def map_chunks(
         rows = jnp.arange(count)
     size = chunk_size(len(rows), limit)
     chunks = rows.reshape(-1, size, *rows.shape[1:])
-    return _map(jax.jit(step, inline=True), shared, x, chunks, -(-count // size))  # One trace.
+    return _map(jax.jit(step, inline=True), shared, x, chunks, (count + size - 1) // size)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -4,13 +4,14 @@ Only the convolutions' results are kept. Norm, ReLU and pooling happen as the ne
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import einops
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 from jaxtyping import Array, Float
 
 from fewshot_jax.layers import EPSILON
@@ -81,54 +82,49 @@ class Conv4d(NamedTuple):
         """Also returns each plane's means and variances, which cost little while it is cached."""
         stride, padding = self.support_stride, x.values.shape[1]
         side = max(3, stride + 1)  # Of what a position's taps and its pooling cover together.
-        padded = jnp.pad(x.slots, 1, constant_values=padding)
-        hs, ws = x.slots.shape
-        near = [padded[i : i + hs : stride, j : j + ws : stride] for i, j in _square(side)]
-        rows, slots, count = planes.distinct(jnp.stack(near, -1).reshape(-1, side**2))
+        places = np.pad(np.arange(x.slots.size).reshape(x.slots.shape), 1, constant_values=padding)
+        near = np.lib.stride_tricks.sliding_window_view(places, (side, side))[::stride, ::stride]
+        keys = jnp.take(x.slots, near.reshape(-1, side**2), fill_value=padding)
+        rows, slots, count = planes.distinct(keys)
 
         def step(shared: Tree, near: Array, rows: Rows) -> tuple[Values, Moments, Moments]:
-            kernel, bias, norm = shared
-            near = jnp.where(
-                (rows < padding)[..., None, None], norm.activate(near) if norm else near, 0
-            )
-            kernel = jnp.broadcast_to(kernel, (*near.shape[:2], *kernel.shape))  # No transposes.
-            patches = self._patches(near)
-            y = jnp.einsum("bnck,bnkq->bncq", kernel, patches, preferred_element_type=bias.dtype)
-            y += bias[:, None]
+            kernels, bias, norm = shared
+            near = norm.activate(near) if norm else near
+            patches = self._patches(jnp.where((rows < padding)[..., None, None], near, 0))
+            y = sum(map(_product, kernels, patches), bias[:, None])
             grid = y.astype(near.dtype).reshape(*y.shape[:-1], self.height, self.width)
             return planes.in_phases(grid, self.next_stride), y.mean(-1), y.var(-1)
 
         both = params["query"], params["support"]
-        kernel = einops.rearrange([c["kernel"] for c in both], "two i j d c -> c (two i j d)")
-        shared = kernel.astype(x.values.dtype), sum(c["bias"] for c in both), norm
-        limit = _ELEMENTS // (kernel.shape[1] * self.height * self.width)
+        kernels = [einops.rearrange(c["kernel"], "i j d c -> c (i j d)") for c in both]
+        shared = optax.tree.cast(kernels, x.values.dtype), sum(c["bias"] for c in both), norm
+        limit = _ELEMENTS // (2 * kernels[0].shape[1] * self.height * self.width)
         rows = rows.reshape(-1, side, side)
         values, means, variances = map_chunks(step, limit, shared, x.values, rows, count)
-        return Planes(values, slots.reshape(near[0].shape)), means[:, slots], variances[:, slots]
+        return Planes(values, slots.reshape(near.shape[:2])), means[:, slots], variances[:, slots]
 
-    def _patches(self, near: Float[Array, "batch planes side side dim _phases"]) -> Patches:
-        stride, h, w = self.query_stride, self.height, self.width
-        near = einops.rearrange(near, "b n k l d (i j q) -> b n k l d i j q", i=stride, j=stride)
-        over_support = _largest([near[:, :, :3, :3, :, i, j] for i, j in _square(stride)])
-        pooled = _largest([near[:, :, i + 1, j + 1] for i, j in _square(self.support_stride)])
-        padded = jnp.pad(pooled, [(0, 0)] * 5 + [(w + 1, w + 1)])
-        columns = jnp.arange(h * w) % w
+    def _patches(self, near: Float[Array, "batch planes side side dim _phases"]) -> list[Patches]:
+        stride, size = self.query_stride, self.height * self.width
+        phases = jnp.split(near[:, :, :3, :3], stride**2, axis=-1)
+        cell = range(1, self.support_stride + 1)
+        pooled = _largest([near[:, :, i, j] for i in cell for j in cell])
 
-        def tap(i: int, j: int) -> Array:
-            (down, i), (right, j) = divmod(i - 1, stride), divmod(j - 1, stride)
-            start = (down + 1) * w + right + 1
-            inside = (columns + right >= 0) & (columns + right < w)
-            return jnp.where(inside, padded[..., i, j, start : start + h * w], 0)
-
-        taps = [
-            *itertools.starmap(tap, _square(3)),
-            over_support.reshape(*near.shape[:2], -1, h * w),
-        ]
-        return jnp.concatenate(taps, axis=2)
+        # On a flat plane, each tap is one run of a phase, less what wrapped round an edge.
+        shifts, (i, j) = np.divmod(np.indices((3, 3)).reshape(2, 9) - 1, stride)
+        starts = (i * stride + j) * size + (shifts[0] + 1) * self.width + shifts[1] + 1
+        rows, columns = (
+            np.indices((self.height, self.width)).reshape(2, 1, size) + shifts[..., None]
+        )
+        inside = (rows >= 0) & (rows < self.height) & (columns >= 0) & (columns < self.width)
+        padded = jnp.pad(pooled, [(0, 0)] * 3 + [(self.width + 1,) * 2])
+        run = functools.partial(jax.lax.dynamic_slice_in_dim, padded, slice_size=size, axis=-1)
+        taps = jnp.where(inside[:, None], jax.vmap(run, out_axes=2)(starts), 0)
+        return [x.reshape(*near.shape[:2], -1, size) for x in (taps, _largest(phases))]
 
 
-def _square(side: int) -> list[tuple[int, int]]:
-    return [(i, j) for i in range(side) for j in range(side)]
+def _product(kernel: Float[Array, "channels _taps"], patches: Patches) -> Values:
+    kernel = jnp.broadcast_to(kernel, (*patches.shape[:2], *kernel.shape))  # So none is transposed.
+    return jnp.einsum("bnck,bnkq->bncq", kernel, patches, preferred_element_type=jnp.float32)
 
 
 def _largest(xs: Sequence[Array]) -> Array:
