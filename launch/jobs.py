@@ -6,7 +6,7 @@ import queue
 import signal
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -73,7 +73,12 @@ def run(jobs: Iterable[Job], among: Sequence[Share], past_failures: bool) -> int
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, on_signal))
         with ThreadPoolExecutor(len(among)) as pool:
-            list(pool.map(work, jobs))
+            futures = [pool.submit(work, job) for job in jobs]
+            # A signal may reach any thread, and is handled only once this one wakes.
+            while wait(futures, timeout=0.1).not_done:
+                pass
+    for future in futures:
+        future.result()
     return [*failures, *stopped, 0][0]
 
 
