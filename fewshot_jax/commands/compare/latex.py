@@ -1,4 +1,4 @@
-"""Tables for a paper. They need only the package booktabs, and compile with any engine."""
+"""Tables for a paper. They need the packages booktabs and graphicx."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _LATIN = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĆćČčĎďĚěĞğİ�
 def document(tables: Sequence[Table]) -> str:
     every = [*grids.overview(tables), *map(grids.of_table, tables)]
     return "\n\n".join(
-        [r"% \input this file. It needs \usepackage{booktabs}.", *map(_table, every), ""]
+        [r"% \input this file. It needs \usepackage{booktabs,graphicx}.", *map(_table, every), ""]
     )
 
 
@@ -59,13 +59,14 @@ def _table(grid: Grid) -> str:
         [
             r"\begin{table*}",
             rf"\caption{{{escape(grid.title)}}}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # Only shrinks.
             rf"\begin{{tabular}}{{@{{}}l{'r' * (columns - 1)}@{{}}}}",
             r"\toprule",
             _row(grid.headings),
             *body,
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\par\smallskip\raggedright",
             *map(escape, grid.notes),
             r"\end{table*}",
