@@ -76,7 +76,7 @@ def _draw(part: SubFigure, table: Table, number: int) -> None:
         axes.set(xlim=(0, 100), ylim=(rows - 0.5, -0.5), xlabel=f"{measure} (%)")
         axes.grid(color="0.9")
     part.legend(axes.lines, _labels(table), loc="outside lower center", ncols=_LEGEND_COLUMNS)
-    part.suptitle(_drawn(table.title, lines=1) or f"Table {number}", fontweight="bold")
+    part.suptitle(_drawn(table.title, lines=1) or f"Table {number}", fontsize=11)
 
 
 def _drawn(name: str, lines: int = 2) -> str | None:
