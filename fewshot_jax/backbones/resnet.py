@@ -28,6 +28,7 @@ INSIDE_A_MODEL: Renames = (  # Where both we and PyTorch keep it as a method's `
     *TORCH_NAMES[1:],
 )
 _TORCH_UNUSED = r"^fc\.|num_batches_tracked$"
+_SHORT = 5  # So few equal blocks gain less from a loop than its copies cost.
 
 
 def batch_norm(x: Map, *, valid: Valid, name: str) -> Map:
@@ -107,7 +108,7 @@ class ResNet(nn.Module):
                 for j in range(depth)
             )
             outputs = [first(x, valid)]
-            if valid is None and len(rest) > 1 and not self.is_initializing():
+            if valid is None and len(rest) > _SHORT and not self.is_initializing():
                 outputs += _as_loop(rest, outputs[0])
             for block in rest[len(outputs) - 1 :]:
                 outputs.append(block(nn.relu(outputs[-1]), valid))

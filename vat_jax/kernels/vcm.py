@@ -109,17 +109,21 @@ class Conv4d(NamedTuple):
         cell = range(1, self.support_stride + 1)
         pooled = _largest([near[:, :, i, j] for i in cell for j in cell])
 
-        # On a flat plane, each tap is one run of a phase, less what wrapped round an edge.
-        shifts, (i, j) = np.divmod(np.indices((3, 3)).reshape(2, 9) - 1, stride)
-        starts = (i * stride + j) * size + (shifts[0] + 1) * self.width + shifts[1] + 1
-        rows, columns = (
-            np.indices((self.height, self.width)).reshape(2, 1, size) + shifts[..., None]
-        )
-        inside = (rows >= 0) & (rows < self.height) & (columns >= 0) & (columns < self.width)
-        padded = jnp.pad(pooled, [(0, 0)] * 3 + [(self.width + 1,) * 2])
-        run = functools.partial(jax.lax.dynamic_slice_in_dim, padded, slice_size=size, axis=-1)
-        taps = jnp.where(inside[:, None], jax.vmap(run, out_axes=2)(starts), 0)
-        return [x.reshape(*near.shape[:2], -1, size) for x in (taps, _largest(phases))]
+        # On a flat plane a tap is a run of one phase, less what wrapped round from the next row.
+        width, taps = self.width, [divmod(tap, stride) for tap in (-1, 0, 1)]
+        pooled = pooled.reshape(*pooled.shape[:-1], stride, stride, size)
+        padded = jnp.pad(pooled, [(0, 0)] * 5 + [(width + 1, width + 1)])
+        places = np.arange(size + 2 * width)
+        columns = [
+            padded[..., phase, right + 1 : right + 1 + len(places)]
+            * np.isin(places % width + right, range(width)).astype(near.dtype)
+            for right, phase in taps
+        ]
+        across = jnp.stack(columns, axis=2)
+        rows = [across[..., phase, (down + 1) * width :][..., :size] for down, phase in taps]
+        return [
+            x.reshape(*near.shape[:2], -1, size) for x in (jnp.stack(rows, 2), _largest(phases))
+        ]
 
 
 def _product(kernel: Float[Array, "channels _taps"], patches: Patches) -> Values:
