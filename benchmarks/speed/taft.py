@@ -5,6 +5,7 @@ import time
 
 import jax
 import numpy as np
+from numpy.random import default_rng
 
 from benchmarks.speed import inputs, pipe
 from fewshot_jax import backbones
@@ -24,8 +25,11 @@ class Taft:
         method, train = methods.build(settings), settings.train
         optimizer = method.optimizer(train.steps)
         layout = training_layout(method, train, devices.make_mesh(jax.local_devices()[:1]))
-        init = jax.jit(functools.partial(step.initial_state, method, optimizer))
-        self.state = init(key, backbones.load(settings.backbone.name, "random", 0))
+        init = functools.partial(step.initial_state, method, optimizer)
+        shapes = jax.eval_shape(init, key, backbones.shapes(settings.backbone.name))
+        state, rng = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), default_rng(0)
+        params = jax.tree.map(lambda x: rng.normal(0, 0.02, x.shape).astype("f4"), shapes.params)
+        self.state = jax.device_put(state._replace(params=params), layout.weights)
         pictures, masks = inputs.episodes(settings.image_size, shots=train.queries)
         batch = Batch(pictures, masks, np.ones(masks.shape[:2], bool), train.shots)
         self.rest = layout.assemble(batch), key, 0

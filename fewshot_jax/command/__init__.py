@@ -1,6 +1,7 @@
 """The command that each method's `main` module runs."""
 
 import contextlib
+import gc
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
     """Trains or scores `method`, or one of `also`, as the command line's flags say."""
     if arguments is None:  # The process is this command's own.
         terminal.ignore_late_arrays()
+        gc.set_threshold(20_000)  # Imports and traces make many objects, and little garbage.
     with plain_errors(), contextlib.ExitStack() as stack:
         options, rest = _parser(method).parse_known_args(arguments)
         if options.distributed:  # Joins first, since the others would wait for a host that fails.
