@@ -56,6 +56,10 @@ def said(capsys, *arguments):
     return status, {row[:3]: row[3] for row in rows}, text
 
 
+def in_this_process(module, *arguments, timeout):
+    return (trial.run if arguments else machine.describe)(*arguments)
+
+
 def crash(_):
     raise child.Failure("Out of memory")
 
@@ -113,6 +117,16 @@ def test_a_choice_that_fails_is_passed_over_unless_all_do(check):
 def test_wrong_flags_start_nothing(check, line):
     status, _, text = check(*line.split())
     assert (status[:6], text) == ("Error:", "")
+
+
+@pytest.mark.parametrize("lean", [[], ["--lean"]])
+def test_lean_reaches_the_model(monkeypatch, capsys, lean):
+    def shapes(method, _):
+        raise child.Failure(f"chunks: {method.model.kernels.budget == 0}")
+
+    monkeypatch.setattr(trial.methods, "shapes", shapes)
+    monkeypatch.setattr(child, "ask", in_this_process)
+    assert f"chunks: {bool(lean)}" in said(capsys, "--kernels", "gpu", *lean)[2].splitlines()[-3]
 
 
 def test_the_flags_offer_every_set():
@@ -178,9 +192,7 @@ def test_a_fault_that_is_planted_in_a_kernels_gradient_is_caught(tmp_path, monke
         return right(params | {"query": jax.lax.stop_gradient(params["query"])}, *rest)
 
     monkeypatch.setattr(native, "convolve", convolve)
-    monkeypatch.setattr(
-        child, "ask", lambda _, *x, timeout: (trial.run if x else machine.describe)(*x)
-    )
+    monkeypatch.setattr(child, "ask", in_this_process)
     status, rows, text = said(capsys, "--kernels", "gpu", "--dtype", "float32")
     assert (status, [*rows.values()]) == (1, ["ok", "WRONG"])
     assert re.search(r"2 of \d+ arrays .* stored. The farthest is gradients/vcm0/conv0/query", text)

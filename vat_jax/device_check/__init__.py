@@ -37,6 +37,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--dtype", nargs="+", choices=DTYPES, default=DTYPES, help="default: both")
     parser.add_argument(
+        "--lean", action="store_true", help="runs Swin in chunks, as where memory is short"
+    )
+    parser.add_argument(
         "--timeout", type=int, default=1200, metavar="SECONDS", help="for each row; default: 1200"
     )
     return parser

@@ -1,6 +1,6 @@
 """Runs one choice on all devices, in a process of its own, and saves sketches of its results.
 
-python -m vat_jax.device_check.trial KERNELS DTYPE PRECISION FILE
+python -m vat_jax.device_check.trial KERNELS DTYPE PRECISION FILE [lean]
 """
 
 import functools
@@ -23,9 +23,9 @@ _BUSY = 8  # Episodes on each accelerator: the tokens of two full-size ones.
 _ROUNDS, _PATIENCE = 10, 2.0  # A program is timed so often, or for so many seconds.
 
 
-def run(kernels: str, dtype: str, precision: str, file: str) -> dict[str, float]:
+def run(kernels: str, dtype: str, precision: str, file: str, *lean: str) -> dict[str, float]:
     """Returns the episodes a second of prediction and of training, and the GiB of the latter."""
-    settings = workload.settings(kernels, dtype)
+    settings = workload.settings(kernels, dtype, bool(lean))
     method, mesh = methods.build(settings), devices.make_mesh()
     each = workload.DISTINCT if devices.platform() == "cpu" else _BUSY
     count = each * mesh.size

@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     speeds, wrong = {}, []
     for choice in verdict.choices(machine["Platform"], options.kernels, options.dtype):
         try:
-            found, figures = _try(choice, options.timeout)
+            found, figures = _try(choice, options)
         except child.Failure as failure:
             _say(_ROW.format(*choice, "failed", *[""] * 5).rstrip(), f"  {failure}", sep="\n")
             continue
@@ -51,10 +51,11 @@ def run(options: argparse.Namespace) -> None:
         sys.exit(1)
 
 
-def _try(choice: Choice, timeout: float) -> tuple[Sketches, dict[str, float]]:
+def _try(choice: Choice, options: argparse.Namespace) -> tuple[Sketches, dict[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         file = str(Path(folder) / "sketches.safetensors")
-        figures = child.ask(f"{__package__}.trial", *choice, file, timeout=timeout)
+        lean = ["lean"] if options.lean else []
+        figures = child.ask(f"{__package__}.trial", *choice, file, *lean, timeout=options.timeout)
         return safetensors.numpy.load(Path(file).read_bytes()), figures
 
 

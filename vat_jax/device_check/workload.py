@@ -30,9 +30,9 @@ MODEL: dict[str, Any] = {
 }
 
 
-def settings(kernels: str, dtype: str) -> Settings:
+def settings(kernels: str, dtype: str, lean: bool) -> Settings:
     config = default_config()
-    config.update_from_flattened_dict({**MODEL, "kernels": kernels, "dtype": dtype})
+    config.update_from_flattened_dict({**MODEL, "kernels": kernels, "dtype": dtype, "lean": lean})
     return resolve(config)
 
 
