@@ -20,7 +20,7 @@ from benchmarks.speed.measures import GIB
 from fewshot_jax.errors import InputError, require
 
 MEASURES = measures.MEASURES | feeding.MEASURES
-_LONG = ("scaling", "taft")
+_LONG = ("work", "scaling", "taft")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -30,13 +30,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add, usual = parser.add_argument, [name for name in MEASURES if name not in _LONG]
     add("--authors", type=Path, metavar="CHECKOUT", help="of Volumetric-Aggregation-Transformer")
     add("--authors-python", default=sys.executable, help="with torch, torchvision, timm and einops")
-    add(
-        "--only",
-        nargs="+",
-        choices=MEASURES,
-        default=usual,
-        help="default: all but scaling, taft",
-    )
+    add("--only", nargs="+", choices=MEASURES, default=usual, help=f"default: {', '.join(usual)}")
     add("--dtype", nargs="+", choices=("float32", "bfloat16"), help="default: float32 on a CPU")
     add("--rounds", type=int, default=3, help="of steps and of loading")
     add("--batch", type=int, default=1, help="episodes in a forward pass or a training step")

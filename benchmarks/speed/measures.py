@@ -109,6 +109,21 @@ def folder(bench: Bench) -> Table:
     )
 
 
+def work(bench: Bench) -> Table:
+    rows = []
+    for kernels in ("plain", "gpu"):
+        with bench.ours(kernels=kernels) as worker:
+            needed = worker("prepare", "train").value
+            flop, moved = worker("work", "train").value
+        figures = {"GFLOP": flop / 1e9, "GB moved": moved / 1e9, "GiB held": needed / GIB}
+        rows.append({"kernels": kernels} | {name: f"{n:.1f}" for name, n in figures.items()})
+    return Table(
+        "The compiler's figures for a training step, which is not run. It counts a loop's body "
+        "once, so they are whole only if the activations fit and the backbone has no loop.",
+        rows,
+    )
+
+
 def scaling(bench: Bench) -> Table:
     bench.lasting.close()  # The largest programs need their memory.
     cases = [
@@ -142,4 +157,4 @@ def _scaled(bench: Bench, job: str, batch: int, shots: int, zoom: float) -> dict
 
 
 # They run in this order: the first two need a cache that lacks their programs, and fill it.
-MEASURES = {f.__name__: f for f in (compilation, memory, steps, folder, scaling)}
+MEASURES = {f.__name__: f for f in (compilation, memory, steps, folder, work, scaling)}

@@ -1,6 +1,7 @@
 """The worker that runs this project's VAT, on one device."""
 
 import functools
+import gc
 import timeit
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,11 @@ class Ours:
         batch: int,
         shots: int = 1,
         zoom: float = 1,
+        kernels: str = "auto",
     ) -> None:
         jax.config.update("jax_default_matmul_precision", precision)
         devices.keep_compiled_programs()
-        self.config = programs.configure(config, dtype, precision, batch, zoom)
+        self.config = programs.configure(config, dtype, precision, batch, zoom, kernels)
         self.method, self.from_recipe = methods.build(self.config), config is None
         self.device, self.batches = jax.local_devices()[0], {}
         self.built: dict[str, tuple[Any, list[Any]]] = {}
@@ -76,6 +78,11 @@ class Ours:
         held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
         return held + sizes.temp_size_in_bytes
 
+    def work(self, job: str) -> tuple[float, float]:
+        """Returns the compiler's FLOPs and bytes moved. It counts a loop's body once."""
+        cost = self.built[job][0].cost_analysis()
+        return cost["flops"], cost["bytes accessed"]
+
     def run(self, job: str, mask: str = "recipe") -> None:
         self._run(job, mask)
 
@@ -104,4 +111,5 @@ class Ours:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # As the training command does.
     pipe.serve(Ours)

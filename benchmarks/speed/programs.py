@@ -21,12 +21,14 @@ from tests.reference import recipe
 from vat_jax import released
 
 
-def configure(name: str | None, dtype: str, precision: str, batch: int, zoom: float) -> Settings:
+def configure(
+    name: str | None, dtype: str, precision: str, batch: int, zoom: float, kernels: str
+) -> Settings:
     """`zoom` multiplies every grid."""
     config = flags.load_config(name or "pascal", "vat")
     config.backbone.name = config.backbone.name if name else "resnet50"
     config.backbone.weights, config.backbone.by_reference = "random", False
-    config.dtype, config.precision = dtype, precision
+    config.dtype, config.precision, config.kernels = dtype, precision, kernels
     config.train.batch_size, config.train.micro_batch = batch, batch  # The authors' has one pass.
     for part in (config.model, config.model.decoder):
         part.grids = tuple(round(zoom * grid) for grid in part.grids)
@@ -65,7 +67,10 @@ def build(
     if job == "train":
         optimizer, mesh = method.optimizer(1), devices.make_mesh(jax.local_devices()[:1])
         jitted = step.jit_step(method, optimizer, training_layout(method, config.train, mesh))
-        state = step.TrainState(*variables, jax.jit(optimizer.init)(variables.params))
+        moments = jax.eval_shape(optimizer.init, variables.params)  # AdamW starts from zeros.
+        state = step.TrainState(
+            *variables, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), moments)
+        )
         arguments = [state, batch, jax.random.key(0), 0]
     elif job == "predict":
         supports = jax.jit(functools.partial(condition, method))(variables, batch)
