@@ -1,70 +1,57 @@
-"""Scores a model through the Segmenter on listed VOC episodes, beside two untrained baselines.
+"""Scores a model on the listed episodes of a folder, beside two untrained rules on its features.
 
 python benchmarks/accuracy.py VOC2007 VOC2007/episodes.txt
 
-A line is `query class support…`, with classes from 0. Masks are scored at each query's own size,
-without void. For presence, each episode also meets a random query that lacks its class.
+The episodes and scores are those of `--mode=eval` with `data.split=all` and `eval.episode_file`.
+This adds presence, for which each episode also meets a random query that lacks its class.
 """
 
 import argparse
-import collections
-import functools
-from collections.abc import Callable, Sequence
+import dataclasses
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.stats
-from jaxtyping import Array, Bool, Float, UInt8
-from PIL import Image
-from tqdm import tqdm
+from jaxtyping import Array, Float
 
 from fewshot_jax import Segmenter
-from fewshot_jax.layers.correlation import unit
+from fewshot_jax.backbones import Features
+from fewshot_jax.config import base_config, resolve, updated
+from fewshot_jax.config.settings import Settings
+from fewshot_jax.evaluation import evaluator
+from fewshot_jax.layers import coverage
 from fewshot_jax.models import locating, methods, model_folder
-from fewshot_jax.models.predictor import Predictor
-from fewshot_jax.protocols import Method, Tree, Variables
+from fewshot_jax.models.predictor import Counted, Predictor, SquareMasks, Squares
+from fewshot_jax.models.prototype import Prototype
+from fewshot_jax.protocols import Masks, Tree, Valid, Variables
+from fewshot_jax.runtime.files import Location
+from fewshot_jax.runtime.terminal import plain_errors
+from fewshot_jax.segmentation.task import Segmentation
 from vat_jax.lite import edges
-from vat_jax.lite.priors import coverage
-
-_VOID = 255
-Tokens = Float[Array, "positions dim"]
-Rule = Callable[[Tokens, Tokens, Float[Array, " positions"]], Float[Array, " positions"]]
 
 
-class Episode(NamedTuple):
-    query: str
-    label: int  # As in the masks.
-    supports: list[str]
-
-
-def nearer_prototype(query: Tokens, support: Tokens, inside: Float[Array, " positions"]) -> Array:
-    return 10 * query @ (unit(inside @ support) - unit((1 - inside) @ support))
-
-
-def patch_softmax(query: Tokens, support: Tokens, inside: Float[Array, " positions"]) -> Array:
-    share = jax.nn.softmax(10 * query @ support.T) @ inside
-    return jax.scipy.special.logit(share.clip(1e-6, 1 - 1e-6))
-
-
-class Untrained(NamedTuple):
-    """A rule on DINOv2's last block, with as much of a `Method` as the Segmenter calls."""
-
-    rule: Rule
-    encode: Callable[..., Tree]
+@dataclasses.dataclass(frozen=True)
+class PatchSoftmax(Prototype):
+    """A position takes the labels of the supports' positions, weighted by a softmax of cosines."""
 
     def condition(
-        self, _: Variables, features: Tree, masks: Bool[Array, "1 shots h w"], valid: Array
-    ) -> tuple[Tokens, Float[Array, " positions"]]:
-        x = unit(features["top"][-1])
-        return x.reshape(-1, x.shape[-1]), coverage(masks, x.shape[2:4]).ravel()
+        self, variables: Variables, features: Features, masks: Masks, valid: Valid
+    ) -> Tree:
+        x = self.directions(features)
+        return x, coverage(masks, x.shape[2:4]), valid[:, None, None, None, :, None, None]
 
-    def predict(self, _: Variables, supports: Tree, features: Tree) -> Float[Array, "1 1 1 h w 2"]:
-        x = unit(features["top"][-1][0])
-        margin = self.rule(x.reshape(-1, x.shape[-1]), *supports).reshape(x.shape[:3])
-        return edges.enlarge(jnp.stack([0 * margin, margin], axis=-1), 168)[None, None]
+    def predict(
+        self, variables: Variables, supports: Tree, features: Features
+    ) -> Float[Array, "batch queries 1 grid grid 2"]:
+        keys, inside, valid = supports
+        cosines = jnp.einsum("bqhwd,bkyxd->bqhwkyx", self.directions(features), keys)
+        weights = jax.nn.softmax(10 * cosines, axis=(-3, -2, -1), where=valid)
+        share = jnp.einsum("bqhwkyx,bkyx->bqhw", weights, inside).clip(1e-6, 1 - 1e-6)
+        logits = jnp.log(jnp.stack([1 - share, share], axis=-1))
+        return jax.vmap(lambda x: edges.enlarge(x, self.grid))(logits)[:, :, None]
 
 
 class Remembering(Predictor):
@@ -72,71 +59,80 @@ class Remembering(Predictor):
 
     known: ClassVar[dict[int, Tree]] = {}
 
-    def encode(self, pictures: UInt8[Any, "batch n s s 3"]) -> Tree:
+    def encode(self, pictures: Squares) -> Tree:
         if not isinstance(pictures, np.ndarray):  # Shapes, for the memory check.
             return super().encode(pictures)
         if (key := hash(pictures.tobytes())) not in self.known:
             self.known[key] = super().encode(pictures)
         return self.known[key]
 
-
-def segmenters(folder: Path) -> dict[str, Segmenter]:
-    config = model_folder.read_card(folder).settings
-    method = methods.build(config)
-    variables = model_folder.read_variables(folder, method, config)
-    rivals: dict[str, Method | Any] = {"model": method}
-    if "top" in config.own.get("model.levels", ()):
-        rules = nearer_prototype, patch_softmax
-        rivals |= {rule.__name__: Untrained(rule, method.encode) for rule in rules}
-    fields = variables, config.image_size, config.precision
-    return {name: Segmenter(Remembering(rival, *fields)) for name, rival in rivals.items()}
+    def answer(self, shots: Squares, masks: SquareMasks, valid: Counted, queries: Squares) -> Tree:
+        features = [self.encode(shot) for shot in np.split(shots, shots.shape[1], axis=1)]
+        return self.predict(self.condition(features, masks, valid), self.encode(queries))
 
 
-def score(segmenter: Segmenter, root: Path, episodes: Sequence[Episode], shots: int) -> str:
-    @functools.cache
-    def labels(id_: str) -> UInt8[np.ndarray, "h w"]:
-        return np.asarray(Image.open(root / "SegmentationClass" / f"{id_}.png"))
+def predictors(folder: Location, saved: Settings) -> dict[str, Predictor]:
+    method: Any = methods.build(saved)
+    variables = model_folder.read_variables(folder, method, saved)
+    rivals = {"model": method}
+    if "top" in saved.own.get("model.levels", ()):
+        fields = method.backbone, ("top",), False, saved.image_size // 2
+        rivals |= {"prototype": Prototype(*fields), "patch softmax": PatchSoftmax(*fields)}
+    return {
+        name: Remembering(rival, variables, saved.image_size, saved.precision)
+        for name, rival in rivals.items()
+    }
 
-    def picture(id_: str) -> Path:
-        return root / "JPEGImages" / f"{id_}.jpg"
 
-    rng, queries = np.random.RandomState(0), sorted({episode.query for episode in episodes})
-    both, either = collections.Counter[int](), collections.Counter[int]()
-    present, absent = [], []
-    for query, label, supports in tqdm(episodes, leave=False, mininterval=5):
-        task = segmenter.condition([(picture(i), labels(i) == label) for i in supports[:shots]])
-        prediction = task.predict(picture(query))
-        truth, found = labels(query) == label, (prediction.labels > 0) & (labels(query) != _VOID)
-        both[label] += int((truth & found).sum())
-        either[label] += int((truth | found).sum())
-        other = rng.choice([i for i in queries if not (labels(i) == label).any()])
-        present.append(prediction.presence[1])
-        absent.append(task.predict(picture(other)).presence[1])
+def open_task(saved: Settings, root: Path, episodes: Path, shots: int) -> Segmentation:
+    values = {"data.name": "custom", "data.root": str(root), "data.split": "all"}
+    values |= {"eval.episode_file": str(episodes), "eval.size": "original", "eval.vote": "mean"}
+    sizes = {"shots": shots, "image_size": saved.image_size}
+    return Segmentation.open(resolve(updated(base_config(saved.method), values | sizes)), "test")[0]
 
-    ious = {label: 100 * both[label] / either[label] for label in sorted(either)}
-    auroc = scipy.stats.mannwhitneyu(present, absent).statistic / len(episodes) ** 2
-    hits, false_alarms = (np.array([present, absent]) > 0.5).mean(1)
+
+def presence(segmenter: Segmenter, task: Segmentation) -> str:
+    examples: Any = task.for_testing()
+    episodes, records = [*map(examples.sampler, range(len(examples)))], task.split.records
+    rng, queries = np.random.RandomState(0), sorted({episode.queries[0] for episode in episodes})
+    scores = []
+    for class_id, supports, (query,) in episodes:
+        if lacking := [id_ for id_ in queries if class_id not in records.classes[id_]]:
+            known = segmenter.condition([records.read(id_, class_id)[:2] for id_ in supports])
+            pictures = (records.read(id_, class_id)[0] for id_ in (query, rng.choice(lacking)))
+            scores.append([known.predict(picture).presence[1] for picture in pictures])
+    if not scores:
+        return "No presence: every query shows every class."
+    auroc = scipy.stats.mannwhitneyu(*np.transpose(scores)).statistic / len(scores) ** 2
+    hits, false_alarms = (np.array(scores) > 0.5).mean(0)
     return (
-        f"mIoU {np.mean([*ious.values()]):.1f}, presence AUROC {auroc:.3f}\n"
-        f"  Presence over 0.5: {hits:.0%} of present classes, {false_alarms:.0%} of absent ones\n"
-        f"  IoU by label: {', '.join(f'{label}: {iou:.0f}' for label, iou in ious.items())}"
+        f"Presence AUROC {auroc:.3f}. Over 0.5: {hits:.0%} of present classes, "
+        f"{false_alarms:.0%} of absent ones."
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help="a folder in the VOC layout")
+    parser.add_argument("root", type=Path, help="a labelled folder, in any layout")
     parser.add_argument("episodes", type=Path)
-    parser.add_argument("--model", type=Path, help="default: the bundled model")
+    parser.add_argument("--model", type=Path, default="bundled", help="default: bundled")
     parser.add_argument("--shots", type=int, nargs="+", default=[1, 5])
+    parser.add_argument("--no-presence", action="store_true", help="it takes most of the time")
     options = parser.parse_args()
 
-    lines = map(str.split, options.episodes.read_text().splitlines())
-    episodes = [Episode(query, int(c) + 1, supports) for query, c, *supports in filter(None, lines)]
-    for name, segmenter in segmenters(locating.find(options.model)).items():
-        for shots in options.shots:
-            print(f"{name}, {shots}-shot: {score(segmenter, options.root, episodes, shots)}")
+    folder = locating.find(options.model)
+    saved = model_folder.read_card(folder).settings
+    tasks = {k: open_task(saved, options.root, options.episodes, k) for k in options.shots}
+    for name, predictor in predictors(folder, saved).items():
+        for shots, task in tasks.items():
+            scores = task.summary(evaluator.evaluate(predictor, task, task.for_testing()).rows)
+            ious = (f"{c} {iou:.0f}" for c, iou in scores["per_class"].items() if iou is not None)
+            print(f"{name}, {shots}-shot: mIoU {scores['miou']:.1f}, Dice {scores['dice']:.1f}")
+            print(f"  IoU: {', '.join(ious)}", flush=True)
+            if not options.no_presence:
+                print(f"  {presence(Segmenter(predictor), task)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with plain_errors():
+        main()

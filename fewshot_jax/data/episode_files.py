@@ -108,7 +108,8 @@ class _Reader:
         classes = [f"{self._numbers[c]} {self._names[c]}" for c in order]
         listed = ", ".join(classes[:20]) + ", …" * (len(classes) > 20)
         return (
-            "Name a picture by its file's stem, and put a name that has spaces in double quotes. "
+            "Separate the words with spaces or tabs, and put a name that has spaces in double "
+            "quotes. Name a picture by its file's stem. "
             f"Give a class by its number or its name: {listed}."
         )
 

@@ -35,7 +35,7 @@ def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
 
 def open_split(settings: Settings, split: SplitName) -> Split:
     _check_fold(settings.fold)
-    root = splits.data_root(settings, "FSS-1000")
+    root = _unpacked(splits.data_root(settings, "FSS-1000"))
     folders = sorted(path.name for path in root.glob("[!.]*") if path.is_dir())
     if len(folders) >= _BENCHMARK_CLASSES or settings.data.splits:
         lists = published_lists(settings.fold, split, settings.data.splits)
@@ -52,6 +52,11 @@ def open_split(settings: Settings, split: SplitName) -> Split:
             "These masks have no grey level of 128 or more, so they are empty:%s", listing(empty)
         )
     return Split(lists, records, "PNG beside each picture")
+
+
+def _unpacked(root: Path) -> Path:
+    """The archive keeps its classes in a folder called `fewshot_data`."""
+    return _unpacked(inner) if (inner := root / "fewshot_data").is_dir() else root
 
 
 def _check_fold(fold: int) -> None:

@@ -174,3 +174,8 @@ def test_a_trained_model_is_scored_by_the_benchmarks_name(tmp_path):
     report = painter.run(tmp_path / "scores", "--mode=eval", f"--model={tmp_path / 'run'}", *flags)
     assert (report["protocol"]["name"], [*report["per_class_dice"]]) == ("patnet", ["lung"])
     assert "the model was trained on scenes" in report["protocol"]["deviations"]
+
+
+def test_fss_is_found_in_its_archives_folder(tmp_path):
+    folders.fss(tmp_path / "fewshot_data/fewshot_data", "abc", 2)
+    assert opened("fss", tmp_path).lists.pools == {2: ["c/1", "c/2"]}
