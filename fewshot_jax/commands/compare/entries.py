@@ -14,7 +14,7 @@ _LABEL_KEYS = 3  # At most. A note has the rest.
 _UNLABELLED = {
     *BY_FOLD,
     *("benchmark", "data_set", "lists", "masks", "published", "classes", "shots"),
-    *("drop_test_classes", "backbone.name"),
+    *("drop_test_classes", "backbone.name", "adjusted"),
 }
 
 
@@ -105,7 +105,8 @@ def _keys(run: Run) -> dict[str, str]:
         for key, value in run.protocol.items()
         if key not in _UNLABELLED
     }
-    known = {k: text(v) for k, v in (run.settings | scoring).items() if v != "unknown"}
+    values = run.settings | run.protocol["adjusted"] | scoring
+    known = {key: text(value) for key, value in values.items() if value != "unknown"}
     shown = {key: value for key, value in known.items() if key not in _UNLABELLED}
     return shown | {"method": run.method, "title": title(run)}
 

@@ -95,4 +95,6 @@ def _sign(line: Line) -> str:
 def _count(number: int | None) -> str:
     if number is None:
         return _NONE
-    return f"{number / 1e6:.1f}M" if number >= 1e6 else f"{number / 1e3:.3g}k" if number else "0"
+    if number < 1000:
+        return str(number)
+    return f"{number / 1e6:.1f}M" if number >= 999_500 else f"{number / 1e3:.3g}k"

@@ -70,6 +70,7 @@ def test_rows_are_labelled_by_the_keys_in_which_they_differ():
     assert told(base, deeper) == ["model.depth=1", "model.depth=2"]
     assert told(base, deeper, zoomed) == ["", "model.depth=2", "data.zoom=0.5"]
     assert told(base, make("taft", top={"method": "taft", "settings": OTHER})) == ["", ""]
+    assert told(base, make("adjusted", adjusted={"model.depth": 3}))[1] == "model.depth=3"
     assert told(base, make("longer", top={"step": 20})) == ["step=9", "step=20"]
     assert told(base, make("larger", image_size=600))[1] == "eval.image_size=600"
 
