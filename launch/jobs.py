@@ -30,10 +30,8 @@ def shares(count: int) -> list[Share]:
     """XLA starts a thread for each core that it may use, so jobs on all cores would fight."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     gpus = [gpu for gpu in os.environ.get(_GPUS, "").split(",") if gpu not in ("", "-1")]
-    for name, found in {"cores": cores, f"GPUs in {_GPUS}": gpus}.items():
-        require(
-            not 0 < len(found) < count, f"--jobs is {count}, but there are {len(found)} {name}."
-        )
+    for name, found in {"cores": len(cores), f"GPUs in {_GPUS}": len(gpus)}.items():
+        require(not 0 < found < count, f"--jobs is {count}, but there are {found} {name}.")
     return [Share(_part(cores, i, count), _part(gpus, i, count)) for i in range(count)]
 
 

@@ -20,7 +20,13 @@ FOLDS = {"pascal": 4, "coco": 4, "coco_to_pascal": 4}
 FOLDS |= dict.fromkeys(("fss", "deepglobe", "isic", "chest_xray"), 1)
 # What may differ between the folds of one experiment.
 BY_FOLD = ("fold", "episodes", "deviations", "seen_classes", "pictures", "seen_pictures")
-_UNSTATED_IN_MATCHING = {"name": None, "fold": 0, "shots": 1, "seen_classes": [], "data_set": None}
+_UNSTATED_IN_MATCHING: dict[str, Any] = {
+    "name": None,
+    "fold": 0,
+    "shots": 1,
+    "seen_classes": [],
+    "data_set": None,
+}
 
 
 @dataclasses.dataclass(frozen=True)
