@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"JAX cannot open a device. {failure}\nSee docs/install.md.") from None
     _say(*(f"{name:<10}{value}" for name, value in machine.items()), "", _HEAD, sep="\n")
 
-    references = {"stored": safetensors.numpy.load_file(STORED)}
+    references: dict[str, Sketches] = {"stored": safetensors.numpy.load_file(STORED)}
     speeds, wrong = {}, []
     for choice in verdict.choices(machine["Platform"], options.kernels, options.dtype):
         try:

@@ -64,4 +64,5 @@ def episodes(count: int, side: int) -> Batch:
     row, column, radius = rng.randint(side // 4, side // 2, (3, *shape, 1, 1))
     masks = (y - row) ** 2 + (x - column) ** 2 < radius**2
     which = np.arange(count) % DISTINCT
-    return Batch(pictures[which], masks[which], np.ones((count, 2), bool), shots=1)
+    arrays: Any = pictures[which], masks[which], np.ones((count, 2), bool)
+    return Batch(arrays[0], arrays[1], arrays[2], shots=1)
