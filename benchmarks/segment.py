@@ -41,11 +41,11 @@ def time_commands(options: argparse.Namespace) -> None:
     task = ["--support", *SUPPORT] * options.shots
     task += ["--model", options.model] if options.model else []
     with tempfile.TemporaryDirectory() as folder:
-        Image.new("1", (9000, 9000)).save(huge := Path(folder, "huge.png"))
+        Image.new("1", (9000, 9000)).save(huge := f"{folder}/huge.png")
         cases = {  # The last argument, and what the answer must hold.
             "--help": ("--help", "usage:"),
             "An oversized picture": (huge, "past the limit"),
-            "One picture": (EXAMPLES / "photos/camera.jpg", "results for 1 of 1"),
+            "One picture": (f"{EXAMPLES}/photos/camera.jpg", "results for 1 of 1"),
         }
         for name, (last, expected) in cases.items():
             seconds = []

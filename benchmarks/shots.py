@@ -8,10 +8,10 @@ The programs are compiled but not run, so nothing is downloaded.
 import argparse
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from fewshot_jax.config import as_config, flags, resolve
@@ -43,10 +43,10 @@ def at_once(
 
 
 def working_bytes(loss: Callable[..., Tree], variables: Variables, size: int, shots: int) -> int:
-    pictures = np.zeros((1, shots + 1, size, size, 3), np.uint8)
-    batch = Batch(pictures, pictures[..., 0] > 0, np.ones((1, shots + 1), bool), shots)
+    pictures = jnp.zeros((1, shots + 1, size, size, 3), jnp.uint8)
+    batch = Batch(pictures, pictures[..., 0] > 0, jnp.ones((1, shots + 1), bool), shots)
     keys = jax.random.split(jax.random.key(0), 1)
-    program = jax.jit(jax.grad(loss, has_aux=True)).lower(*variables, batch, keys).compile()
+    program: Any = jax.jit(jax.grad(loss, has_aux=True)).lower(*variables, batch, keys).compile()
     return program.memory_analysis().temp_size_in_bytes
 
 
@@ -61,6 +61,7 @@ def main() -> None:
     method = build(as_config(settings))
     variables = methods.shapes(method, settings)
 
+    cases: list[tuple[int, str, Callable[..., Tree]]]
     cases = [(shots, "in turn", method.loss) for shots in arguments.shots]
     cases.append((max(arguments.shots), "at once", functools.partial(at_once, method)))
     for shots, form, loss in cases:

@@ -32,7 +32,7 @@ def loading(bench: Bench) -> Table:
 
 
 def taft(bench: Bench) -> Table:
-    with bench.start("taft", sys.executable, {}, dtype=bench.dtype, queries=None) as worker:
+    with bench.start("taft", sys.executable, {}, dtype=bench.dtype) as worker:
         step = worker("describe").value
         row = {
             "Pictures": f"{step['pictures']} at 512²",

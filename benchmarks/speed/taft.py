@@ -1,7 +1,7 @@
 """The worker that takes TAFT's training step, on one device."""
 
 import functools
-import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,9 +18,9 @@ from fewshot_jax.training.layout import training_layout
 
 
 class Taft:
-    def __init__(self, dtype: str, queries: int | None) -> None:
+    def __init__(self, dtype: str) -> None:
         config = flags.load_config("taft_pascal")
-        config.dtype, config.train.queries = dtype, queries or config.train.queries
+        config.dtype = dtype
         settings, key = resolve(config), jax.random.key(0)
         method, train = methods.build(settings), settings.train
         optimizer = method.optimizer(train.steps)
@@ -31,10 +31,10 @@ class Taft:
         params = jax.tree.map(lambda x: rng.normal(0, 0.02, x.shape).astype("f4"), shapes.params)
         self.state = jax.device_put(state._replace(params=params), layout.weights)
         pictures, masks = inputs.episodes(settings.image_size, shots=train.queries)
-        batch = Batch(pictures, masks, np.ones(masks.shape[:2], bool), train.shots)
-        self.rest = layout.assemble(batch), key, 0
+        arrays: Any = pictures, masks, np.ones(masks.shape[:2], bool), train.shots
+        self.rest = layout.assemble(Batch(*arrays)), key, 0
         program = step.jit_step(method, optimizer, layout)
-        self.compiled = program.lower(self.state, *self.rest).compile()
+        self.compiled: Any = program.lower(self.state, *self.rest).compile()
 
     def describe(self) -> dict[str, float]:
         use, cost = self.compiled.memory_analysis(), self.compiled.cost_analysis()
@@ -44,11 +44,8 @@ class Taft:
             "flop": cost["flops"],
         }
 
-    def run(self) -> float:
-        """Returns the host's CPU seconds, which other work on a shared machine does not inflate."""
-        start = time.process_time()
+    def run(self) -> None:
         self.state, _ = jax.block_until_ready(self.compiled(self.state, *self.rest))
-        return time.process_time() - start
 
 
 if __name__ == "__main__":

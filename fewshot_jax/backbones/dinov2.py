@@ -5,6 +5,7 @@ artefacts in a few patches.
 """
 
 import functools
+from typing import Any
 
 import einops
 import flax.linen as nn
@@ -126,7 +127,7 @@ class DINOv2(nn.Module):
         return jnp.concatenate([tokens.repeat(batch, 0), patches], 1).astype(x.dtype)
 
 
-def _dinov2(weights: str, **fields: int) -> Backbone:
+def _dinov2(weights: str, **fields: Any) -> Backbone:
     fill = functools.partial(fill_from_torch, renames=_TORCH_NAMES, unused=r"mask_token$")
     return Backbone(functools.partial(DINOv2, **fields), weights, fill=fill)
 

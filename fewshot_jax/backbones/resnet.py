@@ -54,11 +54,12 @@ def _conv_and_norm(
     )
     if valid is not None or module.is_initializing():
         return batch_norm(conv(use_bias=False, name=name)(x), valid=valid, name=norm)
-    affine, stats = (module.get_variable(kind, norm) for kind in ("params", "batch_stats"))
-    gain = affine["scale"] * jax.lax.rsqrt(stats["var"] + EPSILON)
-    kernel, bias = module.get_variable("params", name)["kernel"], affine["bias"]
-    folded = {"kernel": kernel * gain, "bias": bias - stats["mean"] * gain}
-    return conv(parent=None).apply({"params": folded}, x)
+    params, stats = (module.variables[kind] for kind in ("params", "batch_stats"))
+    gain = params[norm]["scale"] * jax.lax.rsqrt(stats[norm]["var"] + EPSILON)
+    bias = params[norm]["bias"] - stats[norm]["mean"] * gain
+    return conv(parent=None).bind(
+        {"params": {"kernel": params[name]["kernel"] * gain, "bias": bias}}
+    )(x)
 
 
 class Block(nn.Module):

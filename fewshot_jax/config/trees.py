@@ -6,7 +6,7 @@ from typing import Any
 
 def dotted(tree: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the values of nested dicts by their dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{name}": inner for name, inner in dotted(value).items()}

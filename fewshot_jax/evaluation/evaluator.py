@@ -100,7 +100,7 @@ def batches(
             yield _fetch(*running)
 
 
-def _inputs(group: list[Example], k: int, size: int) -> tuple[np.ndarray, ...]:
+def _inputs(group: list[Example], k: int, size: int) -> tuple[Tree, ...]:
     """Pads this host's share of a batch, and divides it as `Predictor.answer` takes it."""
     own = loader.collate(group, k, size // hosts.count())
     pictures, queries = np.split(own.pictures, [k], axis=1)

@@ -80,6 +80,12 @@ def pointwise(
     return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
+def _kernel_only(*arrays: Any, **_: Any) -> list[Any]:
+    """The bias stays float32: a CPU would add up its gradient in bfloat16, and lose most of it."""
+    x, kernel, bias = arrays
+    return [x, kernel.astype(x.dtype), bias]
+
+
 def conv(
     x: Float[Array, "*batch h w dim"], features: int, size: int, *, name: str, stride: int = 1
 ) -> Float[Array, "*batch h2 w2 features"]:
@@ -92,8 +98,7 @@ def conv(
         padding=size // 2,
         kernel_init=init,
         bias_init=init,
-        # The bias stays float32: a CPU would add up its gradient in bfloat16, and lose most of it.
-        promote_dtype=lambda x, kernel, bias, dtype: (x, kernel.astype(x.dtype), bias),
+        promote_dtype=_kernel_only,
         conv_general_dilated=pointwise if size == 1 else None,
         name=name,
     )(x).astype(x.dtype)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -41,11 +40,10 @@ def batches(examples: Examples, layout: Layout, settings: Settings, done: int) -
             batch = loader.collate(group, examples.shots, pictures=layout.picture_multiple)
             return jax.block_until_ready(layout.assemble(batch))
 
-        order = functools.partial(worker.submit, place)
-        ahead = collections.deque(order() for _ in range(AHEAD))
+        ahead = collections.deque(worker.submit(place) for _ in range(AHEAD))
 
         def take(running: Tree) -> tuple[Batch | None, float]:
-            ahead.append(order())
+            ahead.append(worker.submit(place))
             first = ahead.popleft()
             if first.done():
                 return first.result(), 0.0

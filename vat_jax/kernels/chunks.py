@@ -58,7 +58,7 @@ def _backward(step: Step, inputs: Tree, dy: Tree) -> tuple[Tree, Tree, None, Non
 
     def advance(i: Count, sums: Tree) -> Tree:
         rows = chunks[i]
-        _, pull = jax.vjp(lambda *both: step(*both, rows), shared, _take(x, rows))
+        _, pull = jax.vjp(lambda own, part: step(own, part, rows), shared, _take(x, rows))
         dshared, dx = pull(jax.tree.map(lambda d: _slice(d, i * len(rows), len(rows)), dy))
         return optax.tree.add(sums[0], dshared), jax.tree.map(
             lambda whole, part: whole.at[:, rows].add(part, mode="drop"), sums[1], dx
