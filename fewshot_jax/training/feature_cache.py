@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 import safetensors.numpy
+from jax.extend.core import ClosedJaxpr
 from jaxtyping import UInt8
 
 from fewshot_jax.protocols import Example, Examples, Method, Tree, Variables
@@ -23,9 +24,10 @@ class WithFeatures:
         self._turn = threading.Lock()  # One picture at a time bounds the device's memory.
         picture = jax.ShapeDtypeStruct((1, 1, *examples[0].pictures.shape[1:]), np.uint8)
         self._precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-        program = self._encode.lower(variables, picture)
+        traced = self._encode.trace(variables, picture)
+        program = traced.lower()
         self._structure: Any = jax.tree.structure(program.out_info)
-        encoder = [tensors.digest(variables.state), program.as_text()]
+        encoder = [tensors.digest(_state_read(traced.jaxpr, variables)), program.as_text()]
         self._folder = files.cache_directory() / "features" / files.digest(encoder)[:16]
 
     def __len__(self) -> int:
@@ -46,6 +48,14 @@ class WithFeatures:
             files.write(path, safetensors.numpy.save(named))
         saved = tensors.read(path, remedy="Delete it.")
         return self._structure.unflatten([saved[str(i)] for i in range(len(saved))])
+
+
+def _state_read(program: ClosedJaxpr, variables: Variables) -> list[Tree]:
+    """Leaves out the state that `encode` never reads, such as a decoder's running statistics."""
+    read = {id(x) for step in program.eqns for x in step.invars}
+    inputs = program.jaxpr.invars[len(jax.tree.leaves(variables.params)) :]
+    pairs = zip(inputs, jax.tree.leaves(variables.state), strict=False)  # The picture comes last.
+    return [leaf for x, leaf in pairs if id(x) in read]
 
 
 def _compact(x: np.ndarray) -> np.ndarray:

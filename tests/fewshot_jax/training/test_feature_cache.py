@@ -53,6 +53,8 @@ def test_a_picture_is_encoded_once_for_each_backbone(built, examples, tmp_path):
     first = written(method, variables)
     assert len(first) == 3
     assert written(method, variables._replace(params={})) == first
+    unread = variables._replace(state=variables.state | {"a decoder's statistics": 1.0})
+    assert written(method, unread) == first
     other = variables._replace(state=jax.tree.map(lambda x: 2 * x, variables.state))
     assert len(written(method, other)) == 6
 
