@@ -1,4 +1,4 @@
-"""A reduced TAFT for any folder in the VOC layout, which trains within an hour on a CPU.
+"""A reduced TAFT for any folder in the VOC layout, which trains in minutes on a CPU.
 
 python -m taft_jax.main --config=configs/taft_pascal_small.py --config.data.root=VOC2007
 """
@@ -10,23 +10,22 @@ from taft_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.image_size = 192
-    config.backbone.weights = "timm/resnet50.a1_in1k"
-    config.model.width = 64
-    config.model.low_level_width = 16
-    config.model.rates = (1, 2, 3)
+    config.image_size = 256
+    config.backbone.by_reference = True
+    config.model.frozen_encoder = True
+    config.model.width = 32
+    config.model.low_level_width = 8
+    config.model.rates = (1, 2, 4)
     config.model.foreground_weight = 4.0
 
-    config.optimizer.learning_rate = 1e-3
-    config.optimizer.encoder_scale = 0.3  # At the paper's rate, these weights barely move.
-    config.optimizer.decay_step = 550
-    config.train.steps = 750
-    config.train.queries = 4
-    config.train.checkpoint_every = 150
-    config.train.eval_every = 150
+    config.optimizer.learning_rate = 3e-3
+    config.optimizer.decay_step = 225
+    config.train.steps = 300
+    config.train.batch_size = 8
+    config.train.queries = 1
+    config.train.cache_features = True
+    config.train.checkpoint_every = 100
+    config.train.eval_every = 0
 
-    config.eval.size = "input"
-    config.eval.queries = 4  # So that even a class of nine pictures has the same ones at 5 shots.
-    config.eval.episodes = 100
-    config.eval.validation_episodes = 25
+    config.eval.protocol = "vat"  # The episodes of the other reduced models.
     return config

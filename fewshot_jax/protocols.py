@@ -55,7 +55,8 @@ class Method(Protocol):
     def trains_statistics(self) -> bool:
         """Whether BatchNorm trains: a step is then one pass, and may spread by picture.
 
-        A method that would gain nothing from that sets `spreads_by_picture = False`.
+        A method that would gain nothing from that sets `spreads_by_picture = False`. One whose
+        `encode` stays fixed all the same sets `frozen_backbone = True`, and may cache its features.
         """
 
     @property

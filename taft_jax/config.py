@@ -12,6 +12,8 @@ KEYS: dict[str, Any] = {
         "width": Key(256, Role.ARCHITECTURE, Range(1)),
         "low_level_width": Key(48, Role.ARCHITECTURE, Range(1)),
         "rates": Key((1, 4, 7, 11), Role.ARCHITECTURE, Range(1)),
+        "frozen_encoder": Key(False, Role.ARCHITECTURE),  # Its BatchNorm too. Not in the paper.
+        "transform": Key(True, Role.ARCHITECTURE),  # Off, the decoder never sees the supports.
         "rtol": Key(1e-2, Role.ADJUSTABLE, Range(1e-6, 0.99)),  # Of the pseudo-inverse.
         # The follow-up, TAFT-SE, has "summed", a weight of 4, and SGD with coupled decay.
         "updates": Key("separate", Role.TRAINING, ("separate", "summed")),

@@ -22,7 +22,7 @@ from taft_jax.model import Features, TAFTDeepLab
 from taft_jax.transform import TAFT, Inverse
 
 # What a config that was saved before a key existed stands for. Never change a value here.
-ADDED_KEYS: dict[str, object] = {}
+ADDED_KEYS: dict[str, object] = {"model.frozen_encoder": False, "model.transform": True}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,31 +49,37 @@ class TAFTMethod:
     foreground_weight: float
     settings: OptimizerSettings
     one_at_a_time: bool
+    frozen_backbone: bool
     trains_statistics = True
     takes_negatives = True  # They join the background's prototype.
 
     def init(self, key: Key[Array, ""], backbone: Tree) -> Variables:
-        valid = jnp.ones((1, 2), bool)
-        pictures = jnp.zeros((1, 2, 32, 32, 3))
-        fresh = self.model.init(key, pictures, pictures[..., 0] > 0, valid, shots=1)
-        params, state = (fresh[c] | {"encoder": backbone[c]} for c in ("params", "batch_stats"))
-        return Variables(params, state)
+        if self.frozen_backbone:
+            given = Variables({}, {"backbone": backbone})
+        else:
+            given = Variables({"encoder": backbone["params"]}, {"encoder": backbone["batch_stats"]})
+        pictures, valid = jnp.zeros((1, 2, 32, 32, 3)), jnp.ones((1, 2), bool)
+        features = self._bind(given).encode(pictures)
+        fresh = self.model.init(key, features, pictures[..., 0] > 0, valid, shots=1)
+        return Variables(fresh["params"] | given.params, fresh["batch_stats"] | given.state)
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
         scales = {"encoder": self.settings.encoder_scale, "taft": 1.0, "decoder": 1.0}
         groups = {name: self.settings.for_group(scale) for name, scale in scales.items()}
-        return optax.partition(groups, {name: name for name in groups})
+        return optax.partition(groups, lambda params: {name: name for name in params})
 
     def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
         """L_R + L_S. One gradient makes all three updates of Algorithm 1.
 
         L_R does not pass through the decoder, and TAFT shields its references from L_S.
         """
-        (logits, auxiliary), updated = self.model.apply(
-            _collections(Variables(params, state)),
-            *(batch.pictures, batch.masks, batch.valid, batch.shots, batch.labelled),
-            mutable="batch_stats",
-        )
+        model = self.model.bind(_collections(Variables(params, state)), mutable="batch_stats")
+        trains_on = None if self.frozen_backbone else batch.valid  # One batch for all pictures.
+        features = batch.features or model.encode(batch.pictures, trains_on)
+        features = jax.tree.map(lambda f: f.astype(self.model.encoder.dtype), features)
+        logits, auxiliary = model(features, batch.masks, batch.valid, batch.shots, batch.labelled)
+        updated = model.variables["batch_stats"]
+        state = {name: updated.get(name, old) for name, old in state.items()}
         masks, valid = batch.masks[:, batch.shots :], batch.valid[:, batch.shots :]
         weights = jnp.where(masks, self.foreground_weight, 1.0) * valid[..., None, None]
         weights *= batch.labelled[:, batch.shots :]
@@ -82,7 +88,7 @@ class TAFTMethod:
             "auxiliary_loss": jnp.mean(auxiliary, where=valid),
             "segmentation_loss": (weights * cross_entropy(logits, masks)).sum() / total,
         }
-        return logs["auxiliary_loss"] + logs["segmentation_loss"], (updated["batch_stats"], logs)
+        return logs["auxiliary_loss"] + logs["segmentation_loss"], (state, logs)
 
     def encode(self, variables: Variables, pictures: Pictures) -> Features:
         return self._over_pictures(lambda x: self._bind(variables).encode(x), pictures)
@@ -114,7 +120,11 @@ class TAFTMethod:
 
 
 def _collections(variables: Variables) -> Tree:
-    return {"params": variables.params, "batch_stats": variables.state}
+    """Returns Flax's collections. A frozen encoder is kept apart, as the state's `backbone`."""
+    collections = {"params": {**variables.params}, "batch_stats": {**variables.state}}
+    for name, frozen in collections["batch_stats"].pop("backbone", {}).items():
+        collections[name]["encoder"] = frozen
+    return collections
 
 
 def build(config: ConfigDict) -> TAFTMethod:
@@ -135,7 +145,9 @@ def build(config: ConfigDict) -> TAFTMethod:
             shield_references=m.updates == "separate",
         ),
         Decoder(m.width, m.low_level_width, m.rates),
+        m.transform,
     )
     kernels = devices.platform() if config.kernels == "auto" else config.kernels
     on_cpu = kernels == "cpu"  # Fastest on one picture, which stays in its cache.
-    return TAFTMethod(model, m.foreground_weight, OptimizerSettings(**config.optimizer), on_cpu)
+    settings = OptimizerSettings(**config.optimizer)
+    return TAFTMethod(model, m.foreground_weight, settings, on_cpu, m.frozen_encoder)

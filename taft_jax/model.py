@@ -24,6 +24,7 @@ class TAFTDeepLab(nn.Module):
     encoder: nn.Module
     taft: TAFT
     decoder: Decoder
+    transform: bool = True  # False is a control: the decoder reads h in place of P · h.
 
     def encode(self, pictures: Pictures, valid: Valid | None = None) -> Features:
         groups = self.encoder(*jax.tree.map(_merge, (pictures, valid)))
@@ -36,19 +37,19 @@ class TAFTDeepLab(nn.Module):
         self, inverse: Inverse, features: Features, valid: Valid | None = None
     ) -> tuple[Logits, TaskAgnostic]:
         agnostic = self.taft(inverse, features.high)
-        z, low, valid = jax.tree.map(_merge, (agnostic.z, features.low, valid))
-        return _split(self.decoder(z, low, valid, agnostic.basis), len(inverse)), agnostic
+        high, basis = agnostic if self.transform else (features.high, None)
+        high, low, valid = jax.tree.map(_merge, (high, features.low, valid))
+        return _split(self.decoder(high, low, valid, basis), len(inverse)), agnostic
 
     def __call__(
         self,
-        pictures: Pictures,
+        features: Features,
         labels: Labels,
         valid: Valid,
         shots: int,
         labelled: Labels | None = None,
     ) -> tuple[Logits, Float[Array, "batch queries"]]:
-        """Algorithm 1's forward pass, in training. Returns the logits and each query's L_R."""
-        features = self.encode(pictures, valid)  # One batch for all pictures.
+        """Algorithm 1 after the encoder, in training. Returns the logits and each query's L_R."""
         inverse = self.taft.condition(*(x[:, :shots] for x in (features.high, labels, valid)))
         queries = jax.tree.map(lambda x: x[:, shots:], (features, labels, valid, labelled))
         features, labels, valid, labelled = queries

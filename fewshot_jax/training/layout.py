@@ -39,7 +39,10 @@ class Layout(NamedTuple):
 def training_layout(method: Method, train: Train, mesh: Mesh) -> Layout:
     share, remainder = divmod(train.batch_size, mesh.size)
     if method.trains_statistics:
-        require(not train.cache_features, "train.cache_features needs a frozen backbone. Unset it.")
+        require(
+            not train.cache_features or getattr(method, "frozen_backbone", False),
+            "train.cache_features needs a frozen backbone. Unset it.",
+        )
         require(
             train.micro_batch is None,
             "Gradient accumulation would change this method's BatchNorm statistics. Set "

@@ -10,6 +10,8 @@ import pytest
 from fewshot_jax import command
 from fewshot_jax.config import resolve
 from fewshot_jax.models import methods
+from fewshot_jax.runtime import devices
+from fewshot_jax.training.layout import training_layout
 from taft_jax.deeplab import Decoder
 from taft_jax.transform import TAFT
 from tests import filled, tiny
@@ -119,6 +121,33 @@ def test_inference_one_picture_at_a_time_equals_all_at_once(built):
         return jax.jit(functools.partial(tiny.predict, chosen))(variables, episodes)
 
     assert tiny.distance(logits(True), logits(False)) < 1e-4
+
+
+def test_a_frozen_encoder_stays_as_it_is_and_its_features_may_be_cached():
+    config = tiny.config("taft_pascal_small", tiny.TAFT, train__batch_size=4)
+    method, variables = filled.build(config)
+    training_layout(method, config.train, devices.make_mesh())
+    assert {*variables.params} == {"taft", "decoder"}
+
+    @jax.jit
+    def both(variables, episode):
+        features = method.encode(variables, episode.pictures)
+        cached = episode.replace(features=features, pictures=0 * episode.pictures)
+        return [method.loss(*variables, each, None) for each in (episode, cached)]
+
+    (loss, (state, _)), (cached, _) = both(variables, batch())
+    assert float(cached) == pytest.approx(float(loss), rel=1e-6)
+    assert tiny.distance(state["backbone"], variables.state["backbone"]) == 0
+    assert tiny.distance(state["decoder"], variables.state["decoder"]) > 0
+
+
+@pytest.mark.parametrize("transform", [True, False])
+def test_the_supports_reach_the_decoder_only_through_the_transform(built, transform):
+    method = methods.build(resolve(tiny.config("taft_demo", tiny.TAFT, model__transform=transform)))
+    features = filled.with_features(method, built[1], batch()).features
+    predict = jax.jit(functools.partial(method.predict, built[1]))
+    one, other = (predict(x, features) for x in tiny.random_like([np.ones((1, 2, 512))] * 2))
+    assert np.array_equal(one, other) != transform
 
 
 def awkward_support(name):
