@@ -138,7 +138,8 @@ def _data(target: Choice) -> list[str]:
     if folder.is_dir():
         listed = folder / "episodes.txt"
         values |= {"data.name": "custom", "data.root": folder, "data.split": "all"}
-        values["eval.episode_file"] = listed if listed.exists() else None
+        if listed.exists():
+            values |= {"eval.episode_file": listed, "eval.queries": 1}
     else:
         from fewshot_jax.data.benchmarks import (
             BENCHMARKS,
