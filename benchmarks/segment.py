@@ -38,7 +38,7 @@ def main() -> None:
 
 def time_commands(options: argparse.Namespace) -> None:
     """Each has a process and an empty folder of its own. An untimed run fills the caches."""
-    task = ["--support", *SUPPORT] * options.shots
+    task = ["--support", *map(str, SUPPORT)] * options.shots
     task += ["--model", options.model] if options.model else []
     with tempfile.TemporaryDirectory() as folder:
         Image.new("1", (9000, 9000)).save(huge := f"{folder}/huge.png")

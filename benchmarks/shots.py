@@ -61,7 +61,7 @@ def main() -> None:
     method = build(as_config(settings))
     variables = methods.shapes(method, settings)
 
-    cases: list[tuple[int, str, Callable[..., Tree]]]
+    cases: list[tuple[int, str, Any]]
     cases = [(shots, "in turn", method.loss) for shots in arguments.shots]
     cases.append((max(arguments.shots), "at once", functools.partial(at_once, method)))
     for shots, form, loss in cases:
