@@ -222,7 +222,7 @@ def test_an_accelerator_recomputes_only_if_asked_or_short_of_memory(
     config = resolve(tiny.config("demo", tiny.VAT, kernels="gpu", lean=lean))
     kernels = dataclasses.replace(methods.build(config).model.kernels, chunk_tokens=16)
     module, (x,) = swin.Swin(1, 2, 2, kernels), normal((1, 8, 8, 4))
-    assert ("custom_vjp" in str(jax.make_jaxpr(module.apply)(weights_for(module, x), x))) == loops
+    assert ("while" in str(jax.make_jaxpr(module.apply)(weights_for(module, x), x))) == loops
 
 
 @pytest.mark.parametrize(("name", "flags"), [("demo", tiny.VAT), ("taft_demo", tiny.TAFT)])
