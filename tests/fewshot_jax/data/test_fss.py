@@ -89,7 +89,7 @@ def test_a_smaller_folder_is_divided_by_class(tmp_path, caplog):
 
 
 def test_a_root_one_level_too_high(tmp_path):
-    folders.fss(tmp_path / "fewshot_data", "abc", count=1)
+    folders.fss(tmp_path / "unpacked", "abc", count=1)
     with pytest.raises(InputError, match="the folder that holds the class folders"):
         opened(tmp_path)
 

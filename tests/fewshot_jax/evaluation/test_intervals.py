@@ -126,6 +126,8 @@ def test_the_summary_says_what_is_missing(tmp_path, capsys, monkeypatch):
         "per_class": {"cat": 54.1, "dog": None, "cow": None},
         "picture": "0001.png",
         "rows": "0001.jsonl",
+        "parameters": {"trained": 1200, "frozen": 0},
+        "timing": {"seconds_per_episode": 0.5, "devices": 1, "device": "cpu"},
     }
     content["protocol"] = {"checkpoint": "last", "deviations": [], "pictures": "unknown"}
     report.show(tmp_path, content, report.Display("", {}, {}, ("mIoU", None)))

@@ -16,7 +16,7 @@ from tests.fewshot_jax.data.folders import picture, save
 def found(root):
     """Returns the labelled pictures. No other may be left over, to be reported as bare."""
     tree = Tree(root)
-    items, _, ignored = layouts.scan(tree, layouts.choose(tree, "auto"), "auto")
+    items, _, ignored, _ = layouts.scan(tree, layouts.choose(tree, "auto"), "auto")
     assert set(tree.pictures) <= set(ignored)
     return sorted(str(item.picture) for item in items)
 
