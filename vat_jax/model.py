@@ -39,6 +39,11 @@ class Level(NamedTuple):
     depth: int  # Of its VTM.
     centre: bool = False  # See `on_grid`.
 
+    @property
+    def resized(self) -> str:
+        """Names its features on its grid, as no backbone would name a group."""
+        return f"{self.features} on a grid of {self.grid}{', centred' * self.centre}"
+
 
 class VAT(nn.Module):
     levels: tuple[Level, ...]  # From coarse to fine.
@@ -57,9 +62,9 @@ class VAT(nn.Module):
     def on_grids(self, features: Features) -> Features:
         """3.3: resizes each level's features. Given its own results, it has nothing left to do."""
         return {
-            f"level{i}": features.get(f"level{i}")
+            level.resized: features.get(level.resized)
             or tuple(on_grid(features[level.features], level.grid, level.centre))
-            for i, level in enumerate(self.levels)
+            for level in self.levels
         }
 
     @nn.nowrap
@@ -72,7 +77,7 @@ class VAT(nn.Module):
         """3.4: embeds and aggregates each level, and averages the finest over the support."""
         query, support, coarser = self.on_grids(query), self.on_grids(support), None
         for i, level in enumerate(self.levels):
-            cost = self.correlate(query[f"level{i}"], support[f"level{i}"], mask)
+            cost = self.correlate(query[level.resized], support[level.resized], mask)
             self.sow("intermediates", "correlation", cost, reduce_fn=keep_formed)
             x = self.embedding(level.stages, self.conv4d, self.kernels, name=f"vcm{i}")(cost)
             self.sow("intermediates", "embedded", x)
