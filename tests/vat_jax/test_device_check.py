@@ -5,6 +5,7 @@ import re
 import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -176,6 +177,26 @@ def test_a_sketch_keeps_distances_and_misses_no_element():
     for change in (noise, np.ones_like(x), np.eye(1, len(x), 4321)[0]):
         moved = np.linalg.norm(trial.sketch("x", x + change) - trial.sketch("x", x))
         assert 0.6 < moved / np.linalg.norm(change) < 1.4
+
+
+@pytest.mark.parametrize("faulty", [0, 2])
+def test_a_wrong_prediction_shows_whichever_device_made_it(tmp_path, monkeypatch, faulty):
+    def sketches(logits):
+        results = iter([None, logits.reshape(-1, 5), (1.0, {"w": np.ones(3)})])
+        monkeypatch.setattr(trial, "_measure", lambda *_: (next(results), 1, 1))
+        monkeypatch.setattr(trial, "_BUSY", logits.size // 5 // jax.device_count())
+        trial.run(*REFERENCE, tmp_path / "found")
+        return safetensors.numpy.load_file(tmp_path / "found")
+
+    monkeypatch.setattr(trial.devices, "platform", lambda: "gpu")
+    monkeypatch.setattr(trial.methods, "build", lambda _: SimpleNamespace(encode=None))
+    monkeypatch.setattr(trial.methods, "shapes", lambda *_: ({}, {}))
+    logits = np.ones((3 * jax.device_count(), workload.DISTINCT, 5), "f4")
+    right = sketches(logits)
+    logits[faulty] *= 1.01
+    assert verdict.faults(verdict.distances(sketches(logits), right), REFERENCE) == [
+        "values/logits"
+    ]
 
 
 @pytest.mark.slow

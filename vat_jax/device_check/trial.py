@@ -19,6 +19,7 @@ from fewshot_jax.runtime import devices, tensors
 from vat_jax.device_check import child, workload
 
 _BUCKETS = 32
+_LOGITS = "values/logits"
 _BUSY = 8  # Episodes on each accelerator: the tokens of two full-size ones.
 _ROUNDS, _PATIENCE = 10, 2.0  # A program is timed so often, or for so many seconds.
 
@@ -39,11 +40,11 @@ def run(kernels: str, dtype: str, precision: str, file: str, *lean: str) -> dict
         logits, predicting, _ = _measure(functools.partial(_predict, method), *inputs)
         (loss, gradients), training, used = _measure(functools.partial(_train, method), *inputs)
 
-    # Each copy of an episode counts, so a fault on any device shows.
-    copies = np.float64(logits).reshape(-1, workload.DISTINCT, *logits.shape[1:])
-    farthest = copies[np.abs(copies - copies[0]).reshape(len(copies), -1).max(1).argmax()]
-    results = {"values": {"logits": farthest, "loss": loss}, "gradients": gradients}
+    results = {"values": {"loss": loss}, "gradients": gradients}
     sketches = {name: sketch(name, np.asarray(x)) for name, x in tensors.flatten(results).items()}
+    # Each copy of the episodes has a sketch of its own, so a fault on any device shows.
+    copies = np.split(np.float64(logits), count // workload.DISTINCT)
+    sketches[_LOGITS] = np.stack([sketch(_LOGITS, copy) for copy in copies])
     safetensors.numpy.save_file(sketches, file)
     return {
         "prediction": count / (encoding + predicting),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-Sketches = Mapping[str, Float[np.ndarray, " _buckets"]]
+Sketches = Mapping[str, Float[np.ndarray, "... _buckets"]]  # Or one for each copy of an array.
 _MADE_FOR = {"cpu": ["cpu"], "gpu": ["gpu", "cudnn"], "tpu": ["tpu"]}
 
 
@@ -59,7 +59,8 @@ def distances(found: Sketches, expected: Sketches) -> dict[str, float]:
         if name not in found or name not in expected or not np.isfinite(found[name]).all():
             return math.inf
         exact = expected[name].astype(np.float64)
-        return float(np.linalg.norm(found[name] - exact) / np.linalg.norm(exact))
+        each = np.linalg.norm(found[name] - exact, axis=-1) / np.linalg.norm(exact, axis=-1)
+        return float(each.max())
 
     return {name: distance(name) for name in sorted({*found, *expected})}
 
