@@ -13,7 +13,7 @@ import platform
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
@@ -59,12 +59,13 @@ def remembered(key: object, trace: Callable[[], T]) -> T:
     path = files.cache_directory() / "traces" / files.digest([_context.get(), repr(key)])
     with contextlib.suppress(Exception):  # Absent or damaged. Unpickling may raise anything.
         stamps, value = pickle.loads(zlib.decompress(path.read_bytes()))  # It has a checksum.
-        if stamps == _stamps(stamps):
+        # Another copy of a package may have come in front of one that is still there.
+        now = _sources()
+        if stamps == _stamps({name: now.get(name, path) for name, (path, *_) in stamps.items()}):
             return pickle.loads(value)
     result = trace()
     with contextlib.suppress(Exception):  # A full disk, or a result that does not pickle.
-        modules = [getattr(module, "__dict__", {}) for module in [*sys.modules.values()]]
-        stamps = _stamps(module.get("__file__") for module in modules)
+        stamps = _stamps(_sources())
         if all(changed < _SETTLED for *_, changed in stamps.values()):
             files.write(path, zlib.compress(pickle.dumps((stamps, pickle.dumps(result))), 1))
     return result
@@ -78,6 +79,12 @@ def _processor() -> str:
     return platform.node()
 
 
-def _stamps(paths: Iterable[str | None]) -> dict[str, tuple[int, float, float]]:
-    stats = {path: Path(path).stat() for path in paths if path and Path(path).exists()}
-    return {path: (s.st_size, s.st_mtime, s.st_ctime) for path, s in stats.items()}
+def _sources() -> dict[str, str]:
+    """Returns each imported module's file, by the module's name."""
+    modules = {name: getattr(module, "__dict__", {}) for name, module in sys.modules.copy().items()}
+    return {name: module["__file__"] for name, module in modules.items() if module.get("__file__")}
+
+
+def _stamps(paths: Mapping[str, str]) -> dict[str, tuple[str, int, float, float]]:
+    stats = {name: Path(path).stat() for name, path in paths.items() if Path(path).exists()}
+    return {name: (paths[name], s.st_size, s.st_mtime, s.st_ctime) for name, s in stats.items()}

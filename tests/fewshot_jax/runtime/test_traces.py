@@ -56,6 +56,13 @@ def test_changed_code_is_traced_again(traced, source):
     assert traced() == 3
 
 
+def test_an_upgrade_that_hides_the_old_files_is_traced_again(traced, source):
+    assert traced() == 1
+    (newer := source.with_name("newer.py")).write_text("width = 2")
+    sys.modules["plugin"].__file__ = str(newer)
+    assert [traced(), traced()] == [2, 2]
+
+
 def test_code_that_changed_while_the_process_ran_is_not_kept(traced, source, monkeypatch):
     monkeypatch.setattr(traces, "_SETTLED", source.stat().st_ctime)
     assert [traced(), traced()] == [1, 2]
