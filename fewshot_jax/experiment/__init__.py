@@ -1,6 +1,7 @@
 """A whole run: check everything that can be checked, then train, write the model and score it."""
 
 import contextlib
+import contextvars
 import dataclasses
 import math
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from fewshot_jax.evaluation.task import Task
 from fewshot_jax.experiment import sources
 from fewshot_jax.experiment import workdir as workdirs
 from fewshot_jax.matching.task import Matching
-from fewshot_jax.models import methods, model_folder
+from fewshot_jax.models import limits, methods, model_folder
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.protocols import Examples, Method, Row, Tree, Variables
@@ -47,7 +48,7 @@ def train_and_evaluate(
     """
     # First what is quick to check, since preparing the data may take long.
     settings, mesh = _read(config), devices.make_mesh()
-    method = methods.build(settings)
+    method = _build(settings)
     if not methods.trains(method):
         return evaluate(config, workdir, folder)
     require(settings.train.steps != 0, f"train.steps is 0, and {settings.method} needs at least 1.")
@@ -61,7 +62,7 @@ def train_and_evaluate(
     plan = settings.train
     steps = plan.steps or math.ceil(plan.epochs * train.epoch / plan.batch_size)
     settings = settings.replace({"train.steps": steps})
-    method = methods.build(settings)  # It may keep its config, and look for the steps there.
+    method = _build(settings)  # It may keep its config, and look for the steps there.
     card = ModelCard(settings, train.classes, _choice(val, test), steps, None, train.pictures)
     card = card.tuned_from(base) if base else card
     for_training = train.for_training(steps, layout.own_pictures(plan.shots + plan.queries))
@@ -97,7 +98,7 @@ def evaluate(
     """
     settings = _read(config)
     card = _matching_card(settings, folder) if folder else ModelCard.untrained(settings)
-    method = methods.build(settings)
+    method = _build(settings)
     require(
         folder or not methods.trains(method),
         f"{settings.method} must be trained before it is scored. Give a model folder.",
@@ -129,6 +130,13 @@ def _read(config: ConfigDict) -> Settings:
     settings = resolve(config)
     hosts.require_same(lambda: settings.select(~(Role.LOCAL | Role.PATH)))
     return settings
+
+
+def _build(settings: Settings) -> Method:
+    """All hosts go by the smallest device. Programs that differ would hang in their collectives."""
+    context, least = contextvars.copy_context(), min(hosts.gather(limits.capacity()))
+    context.run(devices.target_bytes.set, least * jax.device_count())
+    return context.run(methods.build, settings)
 
 
 def _backbone(settings: Settings) -> Tree:

@@ -13,7 +13,8 @@ from fewshot_jax.runtime import files, hosts
 
 # The platform that programs are built for, where it is not this machine's.
 target: contextvars.ContextVar[str | None] = contextvars.ContextVar("target", default=None)
-target_bytes = contextvars.ContextVar("target_bytes", default=0.0)  # Of all its devices, if known.
+# The memory of all the devices that a program is for, where this host's own does not tell.
+target_bytes = contextvars.ContextVar("target_bytes", default=0.0)
 
 
 def platform() -> str:

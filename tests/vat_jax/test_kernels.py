@@ -10,11 +10,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from fewshot_jax import experiment
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
 from fewshot_jax.layers.correlation import Correlation, formed, max_pool
 from fewshot_jax.models import methods
-from fewshot_jax.runtime import devices
+from fewshot_jax.runtime import devices, hosts
 from tests import tiny
 from vat_jax import memory, swin, vcm
 from vat_jax.kernels import KERNELS, PLAIN, Kernels, chunks, planes
@@ -223,6 +224,23 @@ def test_an_accelerator_recomputes_only_if_asked_or_short_of_memory(
     kernels = dataclasses.replace(methods.build(config).model.kernels, chunk_tokens=16)
     module, (x,) = swin.Swin(1, 2, 2, kernels), normal((1, 8, 8, 4))
     assert ("while" in str(jax.make_jaxpr(module.apply)(weights_for(module, x), x))) == loops
+
+
+def test_every_host_recomputes_if_one_is_short_of_memory(monkeypatch):
+    monkeypatch.setattr(hosts, "gather", lambda own: [own, 1000])
+    method = experiment._build(resolve(tiny.config("demo", tiny.VAT, kernels="gpu")))
+    assert 0 < method.model.kernels.budget < 1000 * jax.device_count()
+    assert not devices.target_bytes.get()
+
+
+@pytest.mark.parametrize("name", ["conv3", "level0"])
+def test_features_are_resized_once_whatever_a_backbone_calls_them(name):
+    model = methods.build(resolve(tiny.config("demo", tiny.VAT))).model
+    model = model.clone(levels=(model.levels[0]._replace(features=name, grid=2, centre=True),))
+    once = model.on_grids({name: (*normal((1, 3, 3, 2)),)})
+    ((block,),), ((again,),) = once.values(), model.on_grids(once).values()
+    assert block.shape == (1, 2, 2, 2)
+    assert again is block
 
 
 @pytest.mark.parametrize(("name", "flags"), [("demo", tiny.VAT), ("taft_demo", tiny.TAFT)])
