@@ -17,7 +17,8 @@ from fewshot_jax.errors import require
 
 # With these glibc keeps what is freed, and PyTorch does not fault each tensor's pages in anew.
 FAST_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "100000000000"}
-OUR_FAST_ALLOCATOR = FAST_ALLOCATOR | {"MALLOC_ARENA_MAX": "1"}  # XLA allocates on other threads.
+# XLA takes one large block for each call. With this, its pages are fewer and cost less.
+OUR_FAST_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class FirstRun(NamedTuple):
@@ -53,15 +54,16 @@ class Bench:
         return "highest" if self.shares_gpu and self.dtype == "float32" else "default"
 
     def start(self, name: str, python: str, env: dict[str, str], **settings: Any) -> Worker:
-        inherited = {k: v for k, v in os.environ.items() if k not in OUR_FAST_ALLOCATOR}
+        tuned = FAST_ALLOCATOR | OUR_FAST_ALLOCATOR
+        inherited = {k: v for k, v in os.environ.items() if k not in tuned}
         cache = {"FEWSHOT_CACHE": str(self.folder), "JAX_COMPILATION_CACHE_DIR": ""}
         command = [python, "-m", f"{__package__}.{name}"]
         return Worker(name, command, inherited | cache | env, **settings)
 
-    def ours(self, keeps_memory: bool = False, **changes: Any) -> Worker:
+    def ours(self, huge_pages: bool = False, **changes: Any) -> Worker:
         # JAX would otherwise take three quarters of the GPU before PyTorch has any.
         env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if self.shares_gpu else {}
-        env |= OUR_FAST_ALLOCATOR if keeps_memory else {}
+        env |= OUR_FAST_ALLOCATOR if huge_pages else {}
         settings = {"config": self.options.config, "batch": self.options.batch} | changes
         return self.start(
             "ours", sys.executable, env, dtype=self.dtype, precision=self.precision, **settings
