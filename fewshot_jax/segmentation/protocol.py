@@ -15,6 +15,7 @@ from fewshot_jax.segmentation import examples
 # The sides at which VAT's paper scores, and RePRI's. The other protocols name their own.
 _INPUT_SIZES = {"pascal": 473, "coco": 417, "fss": 473, "coco_to_pascal": 417}
 _INPUT_SIZES |= dict.fromkeys(OWN_PROTOCOLS, 400)
+_PATNET = (*OWN_PROTOCOLS, "fss")  # What it tests on.
 
 
 def describe(
@@ -68,9 +69,11 @@ def _in_scoring(settings: Settings, split: Split, episodes: int) -> Departures:
     side = scoring.size.replace("input", str(settings.image_size))
     count, drawn = examples.protocol_count(scoring.sampler, split), split.masks.endswith(".json")
     name, own = settings.data.name, OWN_PROTOCOLS.get(settings.data.name, scoring.protocol)
+    unfolded = name == "pascal" and settings.data.split == "pictures"
     return {
+        "all of PASCAL's classes are scored, not a fold's": unfolded,
         f"eval.protocol is {scoring.protocol}, not {own}": scoring.protocol != own,
-        f"PATNet does not test on {name}": own == "patnet" and name not in (*OWN_PROTOCOLS, "fss"),
+        f"PATNet does not test on {name}": own == "patnet" and name not in _PATNET,
         "the classes are RePRI's, but the episodes are drawn as on PASCAL-5i": name
         == "coco_to_pascal",
         **{f"eval.{k} is {used[k]}, not {v}": used[k] != v for k, v in expected.items()},
@@ -86,7 +89,7 @@ def _in_training(
     settings: Settings, card: ModelCard, seen: overlap.Overlap, published: bool
 ) -> Departures:
     data, name = card.settings.data, settings.data.name
-    patnet = OWN_PROTOCOLS.get(name, settings.eval.protocol) == "patnet"
+    patnet = name in _PATNET and OWN_PROTOCOLS.get(name, settings.eval.protocol) == "patnet"
     source = "pascal" if patnet else name.removesuffix("_to_pascal")
     same = data.name == source or card.step == 0
     # PATNet trains on all of PASCAL, although FSS-1000 tests on its buses.

@@ -150,7 +150,16 @@ def test_a_coco_model_has_seen_every_pascal_class():
             "data.name=isic eval.protocol=vat eval.size=400",
             ["eval.protocol is vat, not patnet"],
         ),
-        ("name=pascal split=pictures", "eval.protocol=patnet", ["PATNet does not test on pascal"]),
+        (
+            "name=pascal split=pictures",
+            "eval.protocol=patnet",
+            ["PATNet does not test on pascal", "the model was trained on the test classes bus"],
+        ),
+        (
+            "name=pascal split=pictures",
+            "data.name=custom eval.protocol=patnet",
+            ["the data is not", "the model was trained on pascal", "the model was trained on the"],
+        ),
         (
             "name=coco",
             "data.name=coco_to_pascal eval.size=417",
@@ -164,3 +173,10 @@ def test_a_cross_domain_score_expects_its_own_source(source, target, deviations)
     card = ModelCard(trained, ["bus"], "last", 1)
     stated = protocol.describe(scored, split_of({0: "bus"}), card, [1] * 1000)["deviations"]
     assert [text[: len(x)] for text, x in zip(stated, deviations, strict=True)] == deviations
+
+
+def test_all_twenty_classes_are_no_published_fold_even_without_training():
+    settings = resolve(tiny.config("pascal", ["--config.data.split=pictures"]))
+    card = ModelCard.untrained(settings)
+    stated = protocol.describe(settings, split_of({0: "bus"}), card, [1] * 1000)
+    assert stated["deviations"] == ["all of PASCAL's classes are scored, not a fold's"]
