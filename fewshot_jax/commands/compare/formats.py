@@ -13,7 +13,7 @@ from fewshot_jax.commands.compare import grids
 from fewshot_jax.commands.compare.grids import Grid
 from fewshot_jax.commands.compare.tables import MEASURED, Table
 from fewshot_jax.evaluation.report import percent
-from fewshot_jax.runtime.text import printable
+from fewshot_jax.runtime.text import encodable, printable
 
 Cell = str | float | None
 
@@ -121,7 +121,7 @@ def _escape(text: str) -> str:
 def _csv(rows: Iterable[Sequence[Cell]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(map(_inert, row) for row in rows)
-    return text.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8.
+    return encodable(text.getvalue()).encode("utf-8-sig")  # Excel needs the mark to read UTF-8.
 
 
 def _inert(cell: Cell) -> Cell:

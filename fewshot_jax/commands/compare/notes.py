@@ -24,7 +24,7 @@ def about(entries: Sequence[Entry], pairs: Sequence[Pair]) -> list[str]:
 
 
 def origin(entry: Entry, distinction: Sequence[str]) -> str:
-    runs = sorted(entry.runs, key=lambda run: (run.fold, run.seed or 0))
+    runs = sorted({r.name: r for r in entry.runs}.values(), key=lambda r: (r.fold, r.seed or 0))
     states = itertools.groupby(
         runs, lambda r: f"step {r.step}" if r.step else f"weights {r.weights}"
     )

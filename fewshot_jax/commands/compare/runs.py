@@ -63,7 +63,8 @@ def read_all(paths: Sequence[Location]) -> list[Run]:
     # A report with only a digest of its settings takes them from one that has the same digest.
     known = {run.experiment: run for run in runs if run.settings}
     twins = ((run, known.get(run.experiment, run)) for run in runs)
-    return [dataclasses.replace(run, settings=twin.settings, seed=twin.seed) for run, twin in twins]
+    runs = [dataclasses.replace(run, settings=twin.settings, seed=twin.seed) for run, twin in twins]
+    return [dataclasses.replace(run, fold=fold) for run in runs for fold in _folds(run, runs)]
 
 
 def read(path: Location, name: str) -> Run:
@@ -128,6 +129,13 @@ def unpaired(a: Run, b: Run) -> str | None:
     if a.data and b.data:
         return None if a.data == b.data else "other pictures or labels"
     return None if a.sizes == b.sizes else "labels of other sizes"
+
+
+def _folds(run: Run, runs: Sequence[Run]) -> list[int]:
+    """Where neither the test nor the model has a fold, the run stands beside the others in each."""
+    if run.step != 0 or FOLDS.get(run.protocol["benchmark"]) != 1:
+        return [run.fold]
+    return sorted({r.fold for r in runs if r.step != 0 and same_test(run, r)}) or [run.fold]
 
 
 def _of_segmentation(report: dict[str, Any], rows: Sequence[Row]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fewshot_jax.commands.compare import command, entries, grids, latex, plot, runs, tables
+from fewshot_jax.commands.compare import command, entries, formats, grids, latex, plot, runs, tables
 from fewshot_jax.commands.compare.tables import DIFFERENCE, MEASURED
 from fewshot_jax.evaluation import fonts, report
 from fewshot_jax.matching import pck
@@ -58,6 +58,23 @@ def test_on_a_benchmark_without_folds_a_model_counts_under_its_own():
     row = compare(*paths).lines[0]
     assert ([*row.scores], row.scores[2] - row.scores[1]) == ([1, 2], pytest.approx(2))
     assert not row.partial
+
+
+@pytest.mark.parametrize("folds", [[1], [0, 1, 2, 3]])
+def test_on_a_benchmark_without_folds_an_untrained_method_meets_every_model(folds):
+    plain = make("plain", top={"method": "prototype", "step": 0}, benchmark="isic")
+    tops = {fold: {"settings": SETTINGS | {"fold": fold}} for fold in folds}
+    trained = [make(f"a{f}", 0, 2 + f, top=top, benchmark="isic") for f, top in tops.items()]
+    table = compare(plain, *trained)
+    (difference,) = lines(table, DIFFERENCE)
+    assert difference.scores == pytest.approx({fold: 2 + fold for fold in folds})
+    assert table.lines[0].interval == pytest.approx(compare(plain).lines[0].interval)
+    assert not any(line.partial for line in table.lines)
+    assert table.origins[0] == "A is plain (weights 0f3a)."
+
+
+def test_a_workdirs_stray_bytes_are_spelt_out_in_the_csv():
+    assert rb"caf\udce9" in formats.scores_csv([compare(make("caf\udce9"))])
 
 
 def told(*paths):
