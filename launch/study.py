@@ -67,7 +67,7 @@ def plan(
         require(not any(given), f"The sweep sets --config.{flag}. Use --{flag}s.")
     chains = [_chain(m, targets, point, shared, out) for point in points for m in chosen]
     _warn_of_other_episodes(chosen, chains)
-    # A method without training is the same for every seed, and on some data for every fold.
+    # A method without training is the same for every seed, and some data for every fold.
     firsts = {_identity(step): step for step in reversed([*itertools.chain(*chains)])}
     kept = ([step for step in chain if firsts[_identity(step)] is step] for chain in chains)
     return [*filter(None, kept)]
@@ -104,7 +104,9 @@ def _choice(text: str, option: str) -> Choice:
         raise InputError(f"{option} has {text!r}: {error}.") from None
     require(first, f"{option} has an empty entry.")
     stem = Path(os.path.abspath(first)).name.removesuffix(".py")  # noqa: PTH100  Links keep names.
-    parts = [stem, *(word.removeprefix("--config.") for word in words)]
+    # The tables name the workdirs and get published, so a path gives only its last part.
+    values = (re.sub(r"(^|=)(/|~|gs://)(.*/)?(?=.)", r"\1", word) for word in words)
+    parts = [stem, *(value.removeprefix("--config.") for value in values)]
     name = re.sub(r"[^\w.=-]+", "_", "-".join(parts)).strip("_.")
     short = name if len(name) <= 60 else f"{name[:50]}-{files.digest(parts)[:8]}"
     return Choice(short, first, words)
@@ -118,9 +120,10 @@ def _chain(
     out: Path,
 ) -> Chain:
     given = [*shared, *method.flags]
-    trains = _load(method.first)[0].train.steps != 0
-    if not trains:
-        point = {key: value for key, value in point.items() if key != "seed"}
+    trains, settings = _load(method.first)[0].train.steps != 0, _settings(method, given)
+    matches = "eval.alphas" in settings.keys  # Asking the method would import JAX.
+    varies = {"seed": trains, "fold": not matches and FOLDS.get(settings.data.name) != 1}
+    point = {key: value for key, value in point.items() if varies[key]}
     name = "-".join([method.name, *(f"{key}{value}" for key, value in point.items())])
     given += [f"--config.{key}={value}" for key, value in point.items()]
     own = _step(method, given, out / "runs" / name, None, score_only=not trains)
@@ -141,10 +144,8 @@ def _data(target: Choice) -> list[str]:
         if listed.exists():
             values |= {"eval.episode_file": listed, "eval.queries": 1}
     else:
-        from fewshot_jax.data.benchmarks import (
-            BENCHMARKS,
-            CROSS_DOMAIN,
-        )  # It imports the data stack.
+        # These import the data stack.
+        from fewshot_jax.data.benchmarks import BENCHMARKS, CROSS_DOMAIN
         from fewshot_jax.matching.task import BENCHMARKS as MATCHING
 
         names = [*BENCHMARKS, *CROSS_DOMAIN, *MATCHING]
@@ -168,16 +169,19 @@ def _load(text: str) -> tuple[Any, str]:
     return config, name
 
 
+def _settings(method: Choice, given: Sequence[str]) -> Settings:
+    config, _ = _load(method.first)
+    try:
+        config.update_from_flattened_dict(flags.parse_overrides(config, given))
+        return resolve(config)
+    except InputError as error:
+        raise InputError(f"For {method.first}: {error}") from None
+
+
 def _step(
     method: Choice, given: Sequence[str], workdir: Path, model: Path | None, score_only: bool
 ) -> Step:
-    config, name = _load(method.first)
-    try:
-        overrides = flags.parse_overrides(config, given)
-        config.update_from_flattened_dict(overrides)
-        settings = resolve(config)
-    except InputError as error:
-        raise InputError(f"For {method.first}: {error}") from None
+    settings, (_, name) = _settings(method, given), _load(method.first)
     main = f'from fewshot_jax.command import main; main("{settings.method}")'
     mode = ["--mode=eval"] * score_only + [f"--model={model}"] * bool(model)
     command = [sys.executable, "-c", main, f"--config={name}", f"--workdir={workdir}", *mode]

@@ -67,6 +67,23 @@ def test_a_method_without_training_is_scored_once_on_a_benchmark_without_folds(c
     assert commands[-1][4:] == [*folds, "out/on-isic/prototype-fold0"]
 
 
+@pytest.mark.parametrize(("config", "data"), [("hsnet_fss", "isic"), ("pf_pascal", "pf_willow")])
+def test_data_without_folds_is_trained_on_once_for_each_seed(capsys, config, data):
+    commands, _ = planned(capsys, "--methods", config, "--seeds", "0", "1", "--score-on", data)
+    places = ["runs", f"on-{data}"]
+    assert commands[-1][4:] == [f"out/{p}/{config}-seed{seed}" for p in places for seed in (0, 1)]
+
+
+def test_a_workdirs_name_gives_away_no_path(capsys):
+    commands, _ = planned(
+        capsys,
+        *("--methods", "prototype --config.backbone.weights=~/models/w.safetensors"),
+        *("--folds", "0", "--score-on", "isic --config.data.root=/home/me/skin/"),
+    )
+    name = "prototype-backbone.weights=w.safetensors-fold0"
+    assert commands[-1][4:] == [f"out/runs/{name}", f"out/on-isic-data.root=skin/{name}"]
+
+
 def test_methods_that_would_meet_other_episodes_are_warned_of(capsys):
     methods = ["--methods", "pascal", "taft_pascal"]
     assert "eval.protocol" in planned(capsys, *methods)[1]
