@@ -41,7 +41,10 @@ _STAGES = (Stage(64, 1, 8, 8), Stage(128, 2, 4, 8), Stage(320, 5, 2, 4), Stage(5
 
 
 def _depthwise(x: Map, kernel: Float[Array, "3 3 1 dim"], *_: Any, **__: Any) -> Map:
-    """As nine shifted products, which a CPU computes much faster than a grouped convolution."""
+    """As nine shifted products.
+
+    On B2's four grids at 473 pixels, XLA's grouped convolution took 9 to 21 times the CPU time.
+    """
     h, w = x.shape[1:3]
     padded = jnp.pad(x.astype(jnp.float32), ((0, 0), (1, 1), (1, 1), (0, 0)))
     taps = (padded[:, i : i + h, j : j + w] * kernel[i, j, 0] for i, j in np.ndindex(3, 3))
