@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Real
 
 from fewshot_jax.backbones import Backbone, Features, Preprocessing
-from fewshot_jax.layers import EPSILON, pointwise
+from fewshot_jax.layers import EPSILON, cast_kernel, pointwise
 from fewshot_jax.protocols import Tree
 from fewshot_jax.runtime.tensors import Renames, fill_from_torch
 
@@ -57,9 +57,8 @@ def _conv_and_norm(
     params, stats = (module.variables[kind] for kind in ("params", "batch_stats"))
     gain = params[norm]["scale"] * jax.lax.rsqrt(stats[norm]["var"] + EPSILON)
     bias = params[norm]["bias"] - stats[norm]["mean"] * gain
-    return conv(parent=None).bind(
-        {"params": {"kernel": params[name]["kernel"] * gain, "bias": bias}}
-    )(x)
+    folded = {"params": {"kernel": params[name]["kernel"] * gain, "bias": bias}}
+    return conv(promote_dtype=cast_kernel, parent=None).bind(folded)(x).astype(x.dtype)
 
 
 class Block(nn.Module):

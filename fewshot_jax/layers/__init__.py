@@ -80,7 +80,7 @@ def pointwise(
     return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
-def _kernel_only(*arrays: Any, **_: Any) -> list[Any]:
+def cast_kernel(*arrays: Any, **_: Any) -> list[Any]:
     """The bias stays float32: a CPU would add up its gradient in bfloat16, and lose most of it."""
     x, kernel, bias = arrays
     return [x, kernel.astype(x.dtype), bias]
@@ -98,7 +98,7 @@ def conv(
         padding=size // 2,
         kernel_init=init,
         bias_init=init,
-        promote_dtype=_kernel_only,
+        promote_dtype=cast_kernel,
         conv_general_dilated=pointwise if size == 1 else None,
         name=name,
     )(x).astype(x.dtype)

@@ -200,7 +200,7 @@ def test_chunks_tile_their_axis_and_are_as_large_as_allowed(count, limit):
         ("cpu", "auto", CPU),
         ("gpu", "auto", KERNELS["gpu"]),
         ("tpu", "auto", KERNELS["tpu"]),
-        ("METAL", "auto", PLAIN),
+        ("METAL", "auto", KERNELS["tpu"]),
         ("cpu", "tpu", KERNELS["tpu"]),
         ("cpu", "plain", PLAIN),
     ],

@@ -39,7 +39,7 @@ class Kernels:
 PLAIN = Kernels()
 KERNELS = {  # By the config's `kernels`.
     "plain": PLAIN,
-    # It makes a chunk again in its cache as soon as it would read it back from memory.
+    # Making a chunk again in its cache takes no longer than reading it back from memory.
     "cpu": Kernels("streamed", "planes", budget=0, chunk_tokens=2048),
     "tpu": Kernels(chunk_tokens=4096),  # Where it needs chunks, these fit its vector memory.
     "gpu": Kernels(conv4d="native", chunk_tokens=16384),  # Smaller ones would not keep it busy.
@@ -54,4 +54,5 @@ def choose(name: str, platform: str, dtype: str) -> Kernels:
         f"kernels=cudnn needs an NVIDIA GPU and dtype=bfloat16, but this is {dtype} on a "
         f"{platform}. Use kernels=auto, or ask `fewshot check` for the flags.",
     )
-    return KERNELS.get(platform if name == "auto" else name, PLAIN)  # A plug-in has its own name.
+    # A plug-in platform has a name of its own. This set asks the least of it, and has chunks.
+    return KERNELS.get(platform if name == "auto" else name, KERNELS["tpu"])

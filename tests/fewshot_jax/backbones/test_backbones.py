@@ -1,4 +1,5 @@
 from importlib import metadata
+from unittest import mock
 
 import flax.linen as nn
 import huggingface_hub
@@ -10,6 +11,7 @@ import safetensors.numpy
 from fewshot_jax import backbones
 from fewshot_jax.errors import InputError
 from fewshot_jax.runtime import plugins, tensors
+from tests import tiny
 from tests.reference import recipe
 
 
@@ -102,3 +104,25 @@ def test_an_entry_point_to_the_network_itself_is_refused(monkeypatch):
     monkeypatch.setattr(plugins, "find", lambda *_: entry)
     with pytest.raises(InputError, match=r"bare must be a Backbone, not .*ResNet"):
         backbones.build("bare")
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("bfloat16", 0.1)])
+def test_a_frozen_resnet_is_as_its_plain_layers_though_folded_and_looped(dtype, tolerance):
+    """While it initialises, it runs each convolution, norm and block by itself."""
+    plain = backbones.build("tiny").clone(depths=(7,), strides=(1,), width=2)
+    x = np.random.RandomState(0).randint(256, size=(2, 96, 96, 3), dtype=np.uint8)
+    shapes = jax.eval_shape(plain.init, jax.random.key(0), x)
+    variables = jax.tree.map(lambda v: v + 1 if v.ndim == 1 else v, tiny.random_like(shapes, 0.2))
+
+    def derived(model):
+        def total(variables):
+            y = model.apply(variables, x)["conv2"]
+            return sum(block.sum(dtype="float32") for block in y), y[-1]
+
+        gradient, y = jax.jit(jax.grad(total, has_aux=True))(variables)
+        return y.astype("float32"), gradient["params"]["layer1_6"]["bn3"]["bias"]
+
+    with mock.patch.object(nn.Module, "is_initializing", return_value=True):
+        expected = derived(plain)
+    for ours, wanted in zip(derived(plain.clone(dtype=dtype)), expected, strict=True):
+        assert tiny.distance(ours, wanted) < tolerance
