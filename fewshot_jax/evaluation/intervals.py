@@ -104,7 +104,7 @@ def reach(estimate: Estimate) -> float | None:
     )
     # Where a few large objects decide the score, they are all that the variance rests on.
     freedom = queries.sum() ** 2 / np.square(queries).sum() if queries.any() else 1
-    return student(variance, freedom)
+    return student(float(variance), freedom)
 
 
 def student(variance: float, freedom: float) -> float:
