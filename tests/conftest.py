@@ -1,4 +1,5 @@
 import os
+import signal
 from importlib import metadata
 from pathlib import Path
 
@@ -11,6 +12,7 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1]
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 _UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
 os.environ[_UNOPTIMISED] = "1"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 
 from tests import shapes  # noqa: E402  (It imports JAX.)
 

@@ -139,9 +139,7 @@ def test_without_any_whole_checkpoint_nothing_is_moved_or_trained_over(tmp_path)
 
 @pytest.fixture(params=[signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def number(request):
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
-    yield request.param
-    signal.signal(signal.SIGINT, handler)
+    return request.param
 
 
 def test_a_signal_saves_the_step_that_it_came_in(tmp_path, monkeypatch, number):
