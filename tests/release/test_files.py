@@ -3,6 +3,8 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -119,11 +121,16 @@ def test_a_report_joins_todays_of_another_fold(name, added, model, rows, monkeyp
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["scenes", "by_class", "by_picture", "mixed"])
-def test_a_stopped_run_resumes(name):
+def test_a_stopped_run_resumes(name, monkeypatch):
     log = f"stopped/{name}/metrics.jsonl"
     before = lines(log)
-    assert run(name, f"stopped/{name}")["step"] == 6
-    assert lines(log)[:STOPPED_AT] == before  # With their timings, so they were not made again.
+    # The release ran with AVX2. With wider vectors, OpenCV rounds some shifted hues otherwise.
+    monkeypatch.setenv("OPENCV_CPU_DISABLE", "AVX512-SKX")
+    flags = [*read("commands.json")[name], f"--workdir=stopped/{name}"]
+    subprocess.run([sys.executable, "-m", "vat_jax.main", *flags], check=True)
+    assert read(f"stopped/{name}/report.json")["step"] == 6
+    # With their timings, so they were not made again.
+    assert_holds(lines(log)[:STOPPED_AT], before, rel=0, abs=0)
     assert column(log, "step") == [1, 2, 3, 4, 5, 6]
     # The release trained on the test pictures of `mixed`, so its later losses are no standard.
     if name != "mixed":

@@ -95,5 +95,5 @@ def test_the_transform_both_losses_and_their_gradients_are_the_authors(built, sh
     for name, value in ours.items():
         theirs = stored[f"{shots}/{name}"]
         value = value if value.shape == theirs.shape else recipe.sample(value)[: theirs.size]
-        # In the decoder, rounding can carry a ReLU's input across zero, and a gradient by 4e-3.
+        # In the decoder, rounding can carry a ReLU's input across zero, which moves a gradient.
         assert tiny.distance(value, theirs) < (1e-3 if "gradient" in name else 2e-5), name
