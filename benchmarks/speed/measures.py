@@ -67,7 +67,7 @@ def steps(bench: Bench) -> Table:
     cases = [(ours, mask, "default") for mask in inputs.MASKS]
     if bench.machine["platform"] == "cpu":
         cases.append(
-            (bench.lasting.enter_context(bench.ours(huge_pages=True)), "recipe", "fastest")
+            (bench.lasting.enter_context(bench.ours(huge_pages=True)), "recipe", "huge pages")
         )
     for job, title in JOBS.items():
         for side in {*bench.sides, cases[-1][0]}:

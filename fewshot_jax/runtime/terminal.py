@@ -61,7 +61,8 @@ def plain_errors() -> Iterator[None]:
         if getattr(error, "error_code_string", None) == "RESOURCE_EXHAUSTED":
             sys.exit(
                 "Error: the device is out of memory. Use fewer shots. In a run, you can also lower "
-                "train.micro_batch, train.queries or eval.batch_size, or set dtype=bfloat16."
+                "train.micro_batch, train.queries or eval.batch_size, or set lean=true or "
+                "dtype=bfloat16."
             )
         if not type(error).__module__.startswith(_CLOUD_CLIENTS):
             raise
