@@ -33,7 +33,7 @@ def check(monkeypatch, capsys):
         def ask(module, *arguments, timeout):
             if not arguments:
                 return {"Platform": "gpu"}
-            kernels, dtype, precision, file = arguments
+            kernels, dtype, precision, file, *_ = arguments
             found = changes.get(kernels, dict)(stored)
             safetensors.numpy.save_file(found, file)
             speed = ["plain", "gpu", "cudnn"].index(kernels) + 1 + (precision == "default")
@@ -128,6 +128,11 @@ def test_lean_reaches_the_model(monkeypatch, capsys, lean):
     monkeypatch.setattr(trial.methods, "shapes", shapes)
     monkeypatch.setattr(child, "ask", in_this_process)
     assert f"chunks: {bool(lean)}" in said(capsys, "--kernels", "gpu", *lean)[2].splitlines()[-3]
+
+
+def test_flags_that_were_timed_lean_are_advised_lean(check):
+    *_, wide, _, narrow = check("--lean")[2].splitlines()
+    assert wide.split()[-1] == narrow.split()[-1] == "--config.lean=true"
 
 
 def test_the_flags_offer_every_set():

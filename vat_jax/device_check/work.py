@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
 
     if wrong:
         _say("\nDo not use the rows marked WRONG. Please report them, with all of this text.")
-    _say(f"\n{_advice(speeds)}")
+    _say(f"\n{_advice(speeds, options.lean)}")
     if wrong or not speeds:
         sys.exit(1)
 
@@ -84,14 +84,16 @@ def _report(
     return not notes
 
 
-def _advice(speeds: Mapping[Choice, float]) -> str:
+def _advice(speeds: Mapping[Choice, float], lean: bool) -> str:
     """Names the fastest right choice in float32, and then any that trains faster still."""
     if not speeds:
         return "No choice ran and gave the right results, so there are no flags to use."
     ranked = sorted(speeds, key=lambda choice: -speeds[choice])
     fastest, wide = ranked[0], next((c for c in ranked if c.dtype == "float32"), ranked[0])
-    advice = f"To train VAT here in {wide.dtype}, use:\n  {wide.flags()}"
+    also = " --config.lean=true" if lean else ""  # The speeds hold only for what was timed.
+    advice = f"To train VAT here in {wide.dtype}, use:\n  {wide.flags()}{also}"
     if fastest != wide:
         gain = speeds[fastest] / speeds[wide]
-        advice += f"\nIn {fastest.dtype}, which was {gain:.2f}× as fast, use:\n  {fastest.flags()}"
+        advice += f"\nIn {fastest.dtype}, which was {gain:.2f}× as fast, use:"
+        advice += f"\n  {fastest.flags()}{also}"
     return advice
