@@ -35,6 +35,8 @@ ANSWERS = {  # A part of each line's answer.
     "vat_jax.main --config=pascal --config.model.haeds=2": "mean --config.model.heads?",
     "vat_jax.main --config=pascal --config.seed=one": "must be a whole number",
     "vat_jax.main --config=pascal --model=gone": "holds no model",
+    "vat_jax.main --config=pascal --config.data.root=gone": "folder gone does not exist",
+    "vat_jax.main --config=custom --config.data.root=.,gone": "folder gone does not exist",
     "taft_jax.main --config=taft_pascal --mode=eval": "holds no model",
     f"{SEGMENT} gone.png mask.png picture.png": "gone.png cannot be opened",
     f"{SEGMENT} picture.png text.png picture.png": "text.png does not decode",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fewshot_jax.config import flags
+from fewshot_jax.data import roots
 from fewshot_jax.errors import require
 from fewshot_jax.models import locating
 from fewshot_jax.runtime import terminal
@@ -36,6 +37,8 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
         overrides = flags.parse_overrides(config, rest)
         backbone = config.backbone.name
         config.update_from_flattened_dict(overrides)
+        if config.data.root and config.data.name != "scenes":  # Scenes are drawn, not read.
+            roots.given(config.data.root)
         name = f"{Path(options.config).stem}-fold{config.fold}-{config.shots}shot"
         workdir, folder = options.workdir or Path("runs", name), None
         if options.model or (options.mode == "eval" and trains):

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data import published, splits
+from fewshot_jax.data import published, roots, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
@@ -47,7 +47,7 @@ def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
 
 def open_split(settings: Settings, split: SplitName) -> Split:
     splits.check_fold(settings.fold, FOLDS)
-    root = splits.data_root(settings, "COCO2014")
+    root = roots.of_benchmark(settings.data.root, "COCO2014")
     is_coco2014 = any((root / f"{part}2014").is_dir() for part in ("train", "val"))
     if is_coco2014 or settings.data.splits:
         pictures, masks = _locate(root, split, years=("2014",))

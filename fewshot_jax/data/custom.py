@@ -2,10 +2,8 @@
 
 import dataclasses
 import logging
-import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
 from fewshot_jax.config import keys
 from fewshot_jax.config.settings import Settings
@@ -14,10 +12,10 @@ from fewshot_jax.data.collection import Root
 from fewshot_jax.data.division import MIN_PICTURES, Scene
 from fewshot_jax.data.names import alike, spelling, tidy
 from fewshot_jax.data.records import Records
+from fewshot_jax.data.roots import given
 from fewshot_jax.data.splits import Lists, Split, SplitName
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import layouts
-from fewshot_jax.runtime.files import user_path
 
 _FEW_CLASSES = 3  # With no more than these, none can be spared for testing.
 _MOST_NAMED = 100  # COCO's test2017 alone has 40,670 pictures without masks.
@@ -32,7 +30,7 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         not (data.test_classes and data.split in ("pictures", "all")),
         f"data.split={data.split} tests on every class. Unset it or data.test_classes.",
     )
-    paths = _paths(data.root)
+    paths = given(data.root)
     scanned = [
         collection.scan(path, data.layout, data.mask_kind, f"{i}/" if len(paths) > 1 else "")
         for i, path in enumerate(paths, 1)
@@ -83,23 +81,6 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     unchanged = former.lines == train.lines and not former.numbers
     training = whole._replace(lists=train, former=None if unchanged else former)
     return [training if name == "train" else whole._replace(lists=test) for name in names]
-
-
-def _paths(text: str | None) -> list[Path]:
-    whole = text and os.path.isdir(user_path(text))  # noqa: PTH112  Takes any length.
-    pieces = [text] if text and whole else [piece.strip() for piece in (text or "").split(",")]
-    paths = [user_path(piece) for piece in pieces if piece]
-    require(paths, "Set --config.data.root to the folder that your labelling tool exported.")
-    for path in paths:
-        require(
-            path.is_dir(),
-            f"The data folder {path} does not exist. Check data.root, and unpack any archive.",
-        )
-    require(
-        len({path.resolve() for path in paths}) == len(paths),
-        f"data.root names a folder twice: {text}. Name each once.",
-    )
-    return paths
 
 
 def _number_by_name(records: Records) -> dict[int, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data import published, splits
+from fewshot_jax.data import published, roots, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
@@ -35,7 +35,7 @@ def published_lists(fold: int, split: SplitName, folder: str | None) -> Lists:
 
 def open_split(settings: Settings, split: SplitName) -> Split:
     _check_fold(settings.fold)
-    root = _unpacked(splits.data_root(settings, "FSS-1000"))
+    root = _unpacked(roots.of_benchmark(settings.data.root, "FSS-1000"))
     folders = sorted(path.name for path in root.glob("[!.]*") if path.is_dir())
     if len(folders) >= _BENCHMARK_CLASSES or settings.data.splits:
         lists = published_lists(settings.fold, split, settings.data.splits)

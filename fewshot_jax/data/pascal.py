@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data import published, splits
+from fewshot_jax.data import published, roots, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
@@ -47,7 +47,7 @@ def open_split(settings: Settings, split: SplitName) -> Split:
 
 
 def open_classes(settings: Settings, split: SplitName, names: Mapping[int, str]) -> Split:
-    root = splits.data_root(settings, "VOC2012")
+    root = roots.of_benchmark(settings.data.root, "VOC2012")
     require(
         (root / "JPEGImages").is_dir(),
         f"{root} has no JPEGImages folder. Set data.root to the folder that holds it.",

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data import splits
+from fewshot_jax.data import roots, splits
 from fewshot_jax.data.fingerprints import fingerprint
 from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Split
@@ -29,7 +29,7 @@ def locate(settings: Settings, folder: str, *patterns: str) -> Path:
     """Returns the first match of the first pattern that has one, in the root or just under it."""
     name, fold = settings.data.name, settings.fold
     require(fold == 0, f"fold is {fold}, and {name} has no folds. Leave it at 0.")
-    root = splits.data_root(settings, folder)
+    root = roots.of_benchmark(settings.data.root, folder)
     # An archive unpacks into a folder of its own.
     found = [path for p in patterns for at in ("", "[!._]*/") for path in sorted(root.glob(at + p))]
     require(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -95,18 +94,6 @@ def announce_own_lists(root: Path, benchmark: str, split: SplitName) -> None:
 
 def check_fold(fold: int, folds: int) -> None:
     require(0 <= fold < folds, f"fold is {fold}. This benchmark's folds go from 0 to {folds - 1}.")
-
-
-def data_root(settings: Settings, folder: str) -> Path:
-    """Returns `data.root`, or the benchmark's usual folder under $FEWSHOT_DATA."""
-    default = Path(os.environ.get("FEWSHOT_DATA") or "data") / folder
-    root = files.user_path(settings.data.root or default)
-    require(
-        root.is_dir(),
-        f"The data folder {root} does not exist. Set --config.data.root to your {folder} folder, "
-        "or FEWSHOT_DATA to the folder that holds it.",
-    )
-    return root
 
 
 def prepare(settings: Settings, source: Source) -> Records:

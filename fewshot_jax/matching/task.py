@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from fewshot_jax.config import keys
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data.splits import SplitName, data_root
+from fewshot_jax.data import roots
+from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import require
 from fewshot_jax.evaluation import overlap, protocol
 from fewshot_jax.evaluation.intervals import Interval
@@ -49,7 +50,7 @@ class Matching:
         check(settings)
         keys.check("data.name", settings.data.name, BENCHMARKS)
         benchmark = BENCHMARKS[settings.data.name]
-        root = data_root(settings, benchmark.FOLDER)
+        root = roots.of_benchmark(settings.data.root, benchmark.FOLDER)
         lists = {name: benchmark.read_pairs(settings, root, name) for name in names}
         for name, pairs in lists.items():
             require(pairs, f"The {name} list of {settings.data.name} has no pairs. Restore it.")
