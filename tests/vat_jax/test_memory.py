@@ -80,7 +80,7 @@ def test_the_full_size_transformer_is_refused_before_any_data_is_read(tmp_path, 
     monkeypatch.setattr(memory, "capacity", lambda: 24 * memory.GIB)
     flags = ["--config=fss", "--config.model.aggregator=transformer", f"--workdir={tmp_path}/run"]
     with pytest.raises(SystemExit, match=r"least 128\.0 GiB, and a device has 24\.0\. You can shr"):
-        command.main("vat", [*flags, f"--config.data.root={tmp_path}/absent"])
+        command.main("vat", [*flags, f"--config.data.root={tmp_path}"])  # It holds no data.
     assert not (tmp_path / "run").exists()
 
 
