@@ -70,6 +70,8 @@ class Data:
     drop_test_classes: bool = _segmentation(False, Role.TRAINING)  # The pictures that show one.
     # Of your own data.
     layout: str = _segmentation("auto", Role.TRAINING)
+    pictures: str | None = _segmentation(None, Role.NEITHER)  # Found by their names.
+    masks: str | None = _segmentation(None, Role.NEITHER)
     mask_kind: str = _segmentation("auto", Role.TRAINING, ("auto", "binary", "ids", "colours"))
     drawn_on: str = _segmentation("auto", Role.NEITHER, ("auto", "upright", "stored"))
     split: str = _segmentation("auto", Role.SPLIT, ("auto", "classes", "pictures", "all"))

@@ -12,11 +12,12 @@ from fewshot_jax.data.records import Record, Source, encode_as
 from fewshot_jax.errors import require
 from fewshot_jax.reading import layouts
 from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
+from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated
 from fewshot_jax.reading.layouts.tree import Tree, stem
 from fewshot_jax.reading.pictures import Undecodable, picture_orientation, read_picture
 from fewshot_jax.runtime import documents, files
 
-_READERS_VERSION = 4  # Raise it when the same files would give other records.
+_READERS_VERSION = 5  # Raise it when the same files would give other records.
 _DESCRIBING = (".txt", ".csv", ".yaml", ".yml")
 _STROKES = ("line", "linestrip", "point", "points")  # Version 1 did not draw these labelme shapes.
 
@@ -35,10 +36,10 @@ class Root(NamedTuple):
         return f"{self.title}/{name}" if self.prefix else str(name)
 
 
-def scan(path: Path, layout: str, mask_kind: str, prefix: str) -> Root:
+def scan(path: Path, layout: str, mask_kind: str, prefix: str, stated: Stated = UNSTATED) -> Root:
     tree = Tree(path)
-    layout = layouts.choose(tree, layout)
-    found = layouts.scan(tree, layout, mask_kind)
+    layout = layouts.choose(tree, layout, stated)
+    found = layouts.scan(tree, layout, mask_kind, stated)
     stems = collections.Counter(stem(item.picture) for item in found.items)
     items: dict[str, Item] = {}
     for item in found.items:
@@ -114,7 +115,7 @@ def numbering(root: Root) -> dict[str, int]:
 
 
 def _stroked(path: Path) -> list[str]:
-    shapes = documents.parse_json(files.read_text(path), path, "")["shapes"]
+    shapes = documents.parse_json(path.read_bytes(), path, "")["shapes"]
     kinds = {(spelling(str(s["label"])), s.get("shape_type") in _STROKES) for s in shapes}
     return sorted(name for name, _ in kinds if (name, False) not in kinds)
 

@@ -16,6 +16,7 @@ from fewshot_jax.data.roots import given
 from fewshot_jax.data.splits import Lists, Split, SplitName
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import layouts
+from fewshot_jax.runtime.text import printable
 
 _FEW_CLASSES = 3  # With no more than these, none can be spared for testing.
 _MOST_NAMED = 100  # COCO's test2017 alone has 40,670 pictures without masks.
@@ -30,9 +31,11 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         not (data.test_classes and data.split in ("pictures", "all")),
         f"data.split={data.split} tests on every class. Unset it or data.test_classes.",
     )
-    paths = given(data.root)
+    paths, stated = given(data.root), layouts.Stated(data.pictures, data.masks)
     scanned = [
-        collection.scan(path, data.layout, data.mask_kind, f"{i}/" if len(paths) > 1 else "")
+        collection.scan(
+            path, data.layout, data.mask_kind, f"{i}/" if len(paths) > 1 else "", stated
+        )
         for i, path in enumerate(paths, 1)
     ]
     roots = collection.told_apart(scanned)
@@ -199,7 +202,9 @@ def _describe(train: Lists, test: Lists, by_class: bool) -> str:
     how = f"class, testing on {', '.join(test.names.values())}" if by_class else "picture"
     sizes = [len({line.id for line in side.lines}) for side in (train, test)]
     short = _short(train, "training") + _short(test, "testing")
-    return f"Split by {how}: {sizes[0]} pictures to train on, {sizes[1]} to test on{short}"
+    return (
+        f"Split by {printable(how)}: {sizes[0]} pictures to train on, {sizes[1]} to test on{short}"
+    )
 
 
 def _counts(lists: Lists, enough: bool) -> list[str]:
@@ -209,7 +214,7 @@ def _counts(lists: Lists, enough: bool) -> list[str]:
 
 def _short(lists: Lists, use: str) -> str:
     short = ", ".join(_counts(lists, enough=False))
-    return short and f"\nSkipped in {use}, classes with too few pictures there: {short}"
+    return short and f"\nSkipped in {use}, classes with too few pictures there: {printable(short)}"
 
 
 def _summary(roots: Sequence[Root], records: Records, lists: Lists) -> str:
@@ -223,7 +228,7 @@ def _summary(roots: Sequence[Root], records: Records, lists: Lists) -> str:
     listed = f"Classes, with their pictures ({len(classes)}): {', '.join(classes)}"
     copied = f"Copies of another picture, which count as one with it: {len(lists.originals)}"
     lines = [*[copied] * bool(lists.originals), *[listed] * bool(classes)]
-    return "\n".join([*found, *lines, *_skipped(roots, later)])
+    return "\n".join(map(printable, [*found, *lines, *_skipped(roots, later)]))
 
 
 def _skipped(roots: Sequence[Root], later: Mapping[str, list[str]]) -> list[str]:

@@ -28,10 +28,8 @@ def read(path: Path, split: Split, shots: int, trained: Collection[str] = ()) ->
     """
     require(path.is_file(), f"eval.episode_file {path} does not exist. Check the path.")
     reader, episodes, faults, others = _Reader(split, trained), [], [], 0
-    for number, line in enumerate(files.read_text(path).splitlines(), 1):
+    for number, line in files.read_lines(path).items():
         match [quoted or plain for quoted, plain in _WORD.findall(line)]:
-            case []:
-                pass
             case [query, word, *supports] if supports:
                 if (class_id := reader.class_id(word)) is None:
                     faults.append(f"line {number}: no fold has the class {word}")

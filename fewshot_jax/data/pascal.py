@@ -11,6 +11,7 @@ from fewshot_jax.data.records import Record, Records, Source
 from fewshot_jax.data.splits import Line, Lists, Split, SplitName
 from fewshot_jax.errors import require
 from fewshot_jax.reading import voc
+from fewshot_jax.reading.layouts.tree import as_name
 from fewshot_jax.reading.voc import CLASSES
 from fewshot_jax.runtime import files
 
@@ -90,7 +91,8 @@ def _own_ids(root: Path, masks: Path, split: SplitName) -> list[str]:
     sets = [root / f"ImageSets/Segmentation/{part}.txt" for part in ("train", "val")]
     if all(path.exists() for path in sets):
         origin = sets[split != "train"]
-        ids = [line.strip() for line in files.read_text(origin).splitlines() if line.strip()]
+        names = map(as_name, files.read_lines(origin).values())
+        ids = [n.stem if n.suffix.lower() in (".jpg", ".png") else str(n) for n in names]
     else:
         origin = masks
         stems = (path.stem for path in masks.glob("[!.]*.png"))

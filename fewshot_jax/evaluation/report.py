@@ -11,6 +11,7 @@ from fewshot_jax.evaluation.intervals import MIN_QUERIES, Interval
 from fewshot_jax.protocols import Row
 from fewshot_jax.runtime import files
 from fewshot_jax.runtime.files import Location
+from fewshot_jax.runtime.text import printable
 
 FORMAT_VERSION = 2
 ROUNDED = "computed in "  # Begins the deviation of a score that is not in float32.
@@ -75,7 +76,7 @@ def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
     protocol, (title, scores, notes, (measure, interval)) = report["protocol"], display
     table = Table("Class", Column("%", justify="right"), title=title, min_width=len(title))
     for name, score in report["per_class"].items():
-        table.add_row(name, percent(score))
+        table.add_row(printable(name), percent(score))
     table.add_section()
     for label, score in (scores | notes).items():
         table.add_row(label, percent(score), style="bold" if label in scores else None)
@@ -99,7 +100,9 @@ def show(workdir: Location, report: dict[str, Any], display: Display) -> None:
     seen = "unknown" if protocol["pictures"] == "unknown" else protocol["seen_pictures"] or "none"
     console.print(f"Test pictures that the model trained on: {seen}.")
     if protocol["deviations"]:
-        console.print(f"Not the published protocol: {'; '.join(protocol['deviations'])}.")
+        console.print(
+            f"Not the published protocol: {printable('; '.join(protocol['deviations']))}."
+        )
     path = workdir / "report.json"
     if not path.exists() or read(path)["rows"] != report["rows"]:
         console.print("This is not the run's own test data, so report.json stays as it was.")

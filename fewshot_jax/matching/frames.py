@@ -9,7 +9,7 @@ from jaxtyping import Int
 from fewshot_jax.errors import require
 from fewshot_jax.reading.keypoints import Points
 from fewshot_jax.reading.pictures import picture_orientation, upright
-from fewshot_jax.runtime import files
+from fewshot_jax.runtime import documents
 
 _CORNERS = np.array([[(0, 0), (1, 0)], [(0, 1), (1, 1)]])
 
@@ -41,7 +41,7 @@ def check_known(picture: Path, keypoints: Path, drawn_on: str) -> None:
         return
     is_json = keypoints.suffix.lower() == ".json"
     require(
-        is_json and files.read_text(keypoints).lstrip().startswith("{"),
+        is_json and documents.mentions(keypoints, '"shapes"'),
         f"{keypoints} is ambiguous: {picture} has an EXIF orientation, which some tools apply and "
         "others ignore. Pass --drawn-on upright if the points count in the picture as viewers show "
         "it, or --drawn-on stored if in its pixels as they lie in the file.",

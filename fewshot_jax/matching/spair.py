@@ -25,13 +25,13 @@ def read_pairs(settings: Settings, root: Path, split: SplitName) -> list[Pair]:
     part = "trn" if split == "train" else split
     path = lists_folder(settings, root / "Layout" / "large") / f"{part}.txt"
     require(path.is_file(), f"{path} does not exist. Set data.root to the {FOLDER} folder.")
-    lines = enumerate(map(str.strip, files.read_text(path).splitlines()), 1)
+    lines = files.read_lines(path).items()
     folder = root / "PairAnnotation" / part
-    return [_pair(line, folder, f"Line {i} of {path}") for i, line in lines if line]
+    return [_pair(line, folder, f"Line {i} of {path}") for i, line in lines]
 
 
 def read_annotation(path: Path) -> Annotation:
-    saved = documents.parse_json(files.read_text(path), path, "Restore it")
+    saved = documents.parse_json(path.read_bytes(), path, "Restore it")
     try:
         points, boxes = (
             [np.array(saved[f"{side}_{key}"], float).reshape(rows, 2) for side in ("src", "trg")]

@@ -2,29 +2,39 @@
 
 import array
 import logging
+import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pycocotools import mask as rle
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import fitting
 from fewshot_jax.reading.masks import Mask, check_outline
 from fewshot_jax.reading.pictures import check_size
-from fewshot_jax.runtime import documents, files
-
-# Polygons as x, y, x, y, …, or run lengths as COCO gives them. A crowd's also have its `bbox`.
-Shape = list[array.array] | dict[str, Any]
+from fewshot_jax.runtime import documents
 
 _FARTHEST = 100_000  # pycocotools walks each edge in memory, and a NaN would take all there is.
 _LOG = logging.getLogger(__name__)
 
 
+class Hint(NamedTuple):
+    """A mark that shows where an object is, and not its area."""
+
+    kind: str  # Such as `box` or `a point`.
+    points: ArrayLike  # As x, y, x, y, … in pixels. A box has two opposite corners.
+
+
+# Polygons as x, y, x, y, …, or run lengths as COCO gives them. A crowd's also have its `bbox`.
+Shape: TypeAlias = list[array.array] | dict[str, Any] | Mask | Hint
+
+
 class Picture(NamedTuple):
     file_name: str
     size: tuple[int, int]  # Height and width.
-    shapes: list[tuple[int, Shape]]  # With their classes.
+    shapes: list[tuple[Any, Shape]]  # With their classes.
 
 
 class Instances(NamedTuple):
@@ -37,7 +47,7 @@ def load(path: Path, boxes: bool = False) -> Instances:
     """With `boxes`, an object that has only a box is kept, and a size may be null."""
     remedy = "Restore it, or export it again as COCO instance segmentation."
     try:
-        document = documents.parse_json(files.read_text(path), path, remedy, object_hook=_compact)
+        document = documents.parse_json(path.read_bytes(), path, remedy, object_hook=_compact)
         return _index(document, boxes)
     except InputError:
         raise
@@ -47,15 +57,15 @@ def load(path: Path, boxes: bool = False) -> Instances:
         raise InputError(f"{path} is not in COCO's format ({error}). {remedy}") from None
 
 
-def masks(picture: Picture) -> dict[int, Mask]:
+def masks(picture: Picture) -> dict[Any, Mask]:
     """Joins each class's instances, crowds included, as pycocotools draws them."""
-    parts: dict[int, list[dict[str, Any]]] = {}
+    parts: dict[Any, list[dict[str, Any]]] = {}
     for class_id, shape in picture.shapes:
         if _is_stray_crowd(shape, picture.size):
             _LOG.warning("%s has a crowd of another shape, which is left out.", picture.file_name)
-        else:
+        elif not isinstance(shape, Hint):
             parts.setdefault(class_id, []).extend(_runs(shape, picture))
-    drawn = {c: rle.decode(rle.merge(runs)) > 0 for c, runs in sorted(parts.items()) if runs}
+    drawn = {c: rle.decode(rle.merge(parts[c])) > 0 for c in sorted(parts) if parts[c]}
     return {c: np.ascontiguousarray(mask) for c, mask in drawn.items() if mask.any()}
 
 
@@ -79,17 +89,23 @@ def _compact(entry: dict[str, Any]) -> dict[str, Any]:
     """Shrinks an annotation as soon as it is parsed: Python's floats take four times the room."""
     if "image_id" not in entry or "category_id" not in entry:
         return entry
-    shape = entry.get("segmentation")
-    if isinstance(shape, list):
-        try:
-            shape = [array.array("d", polygon) for polygon in shape]
-        except TypeError:
-            raise ValueError(
-                f"a polygon of image {entry['image_id']} is not a list of numbers"
-            ) from None
-    elif isinstance(shape, dict) and shape and entry.get("iscrowd"):
-        shape["bbox"] = entry.get("bbox")
+    try:
+        shape = _shape(entry)
+    except (TypeError, ValueError):
+        raise ValueError(f"a shape of image {entry['image_id']} is not a list of numbers") from None
     return {"image_id": entry["image_id"], "category_id": entry["category_id"], "shape": shape}
+
+
+def _shape(entry: dict[str, Any]) -> Shape:
+    outline = entry.get("segmentation")
+    if isinstance(outline, dict) and outline:
+        return outline | {"bbox": entry.get("bbox")} if entry.get("iscrowd") else outline
+    if outline and any(outline):
+        several = any(isinstance(part, list) and len(part) != 2 for part in outline)
+        return [array.array("d", part) for part in (outline if several else [np.ravel(outline)])]
+    x, y, width, height = entry.get("bbox") or [np.nan] * 4
+    # A box of no size is what an editor leaves behind of an object that was rubbed out.
+    return Hint("box", [x, y, x + width, y + height]) if width and height else []
 
 
 def _index(document: dict[str, Any], boxes: bool) -> Instances:
@@ -105,10 +121,9 @@ def _index(document: dict[str, Any], boxes: bool) -> Instances:
         image, category = str(annotation["image_id"]), int(annotation["category_id"])
         if image not in pictures or category not in classes:
             raise ValueError(f"image {image} or its category {category} is not listed")
-        shape = annotation["shape"] or []
-        if not ((shape or boxes) and isinstance(shape, list | dict)):
+        if isinstance(annotation["shape"], Hint) and not boxes:
             raise ValueError(f"an object of image {image} has no segmentation")
-        pictures[image].shapes.append((classes[category], shape))
+        pictures[image].shapes.append((classes[category], annotation["shape"]))
     names = [str(category["name"] or "").strip() for category in categories]
     if "" in names:
         raise ValueError(f"category {categories[names.index('')]['id']} has no name")
@@ -123,7 +138,9 @@ def _size(image: dict[str, Any], optional: bool) -> tuple[int, int]:
     return int(image["height"]), int(image["width"])
 
 
-def _runs(shape: Shape, picture: Picture) -> list[dict[str, Any]]:
+def _runs(
+    shape: list[array.array] | dict[str, Any] | Mask, picture: Picture
+) -> list[dict[str, Any]]:
     if isinstance(shape, list):
         # Under three points there is no area, and pycocotools would take two for a box.
         polygons = [polygon.tolist() for polygon in shape if len(polygon) >= 6]
@@ -134,20 +151,22 @@ def _runs(shape: Shape, picture: Picture) -> list[dict[str, Any]]:
             )
             check_outline(polygon[: len(polygon) // 2 * 2])
         return rle.frPyObjects(polygons, *picture.size) if polygons else []
-    size, counts = _run_size(shape), shape.get("counts")
-    # pycocotools would fill the pixels that the runs leave out with whatever memory holds.
-    lengths = _unpack(counts) if isinstance(counts, str) else counts
-    covers = isinstance(lengths, list) and sum(lengths) == size[0] * size[1] and min(lengths) >= 0
-    require(
-        covers and fitting.fits(size, picture.size),
-        f"a run-length mask does not cover its picture of {picture.size}",
-    )
-    runs = rle.frPyObjects({"size": size, "counts": lengths}, *size)
-    if size != picture.size:
-        name = f"A run-length mask of {picture.file_name}"
-        check_size(size, name)
-        runs = rle.encode(np.asfortranarray(fitting.fit(rle.decode(runs), picture.size, name)))
-    return [runs]
+    if isinstance(shape, dict):
+        size, counts = _run_size(shape), shape.get("counts")
+        # pycocotools would fill the pixels that the runs leave out with whatever memory holds.
+        lengths = _unpack(counts) if isinstance(counts, str) else counts
+        covers = isinstance(lengths, list) and sum(lengths) == math.prod(size) and min(lengths) >= 0
+        require(
+            covers and fitting.fits(size, picture.size),
+            f"a run-length mask does not cover its picture of {picture.size}",
+        )
+        runs = rle.frPyObjects({"size": size, "counts": lengths}, *size)
+        if size == picture.size:
+            return [runs]
+        check_size(size, "a run-length mask")
+        shape = rle.decode(runs) > 0
+    fitted = fitting.fit(np.asarray(shape), picture.size, f"A mask of {picture.file_name}")
+    return [rle.encode(np.asfortranarray(fitted, np.uint8))]
 
 
 def _run_size(shape: dict[str, Any]) -> tuple[int, int]:

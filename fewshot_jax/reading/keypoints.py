@@ -20,6 +20,9 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|nan?", re.IGNORECASE)
 _AXES = (("x", "y"), ("col", "row"), ("column", "row"))
 _NAMES = ("name", "label", "id", "keypoint")  # Of a column, in order of preference.
 _VISIBILITIES = ("visible", "visibility", "v")  # The last is COCO's.
+# Spreadsheets write true and false in their own language.
+_SHOWN = re.compile(r"|t|true|y|yes|x|visible|wahr|ja|vrai|oui|verdadero|vero|waar")
+_HIDDEN = re.compile(r"f|false|n|no|hidden|invisible|falsch|nein|faux|non|falso|onwaar")
 _SUMMARIES = ("total", "totals", "subtotal", "grandtotal", "sum", "mean", "average", "median")
 _MARGIN = 1  # In pixels: MATLAB counts from 1.
 _PADDING = (-1, -1)
@@ -82,7 +85,7 @@ def read_matlab(
 
 
 def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
-    document = documents.parse_json(files.read_text(path), path, "Save it again.")
+    document = documents.parse_json(path.read_bytes(), path, "Save it again.")
     try:
         if isinstance(document, dict):
             size = int(document.get("imageWidth", width)), int(document.get("imageHeight", height))
@@ -131,7 +134,7 @@ def _from_table(path: Path) -> list[tuple[str, Any]]:
             path,
         )
     pairs = [row._replace(cells=[row.cell(x), row.cell(y)]) for row in rows]
-    hidden = [_hidden(p.cells, row.cell(visible)) for p, row in zip(pairs, rows, strict=True)]
+    hidden = [_hidden(p, row.cell(visible)) for p, row in zip(pairs, rows, strict=True)]
     points = iter(tables.numbers([p for p, skip in zip(pairs, hidden, strict=True) if not skip]))
     return [
         (row.cell(name), (np.nan, np.nan) if skip else next(points))
@@ -149,9 +152,15 @@ def _column(header: tables.Line, headings: tuple[str, ...]) -> int | None:
     return next((header.cells.index(h) for h in headings if h in header.cells), None)
 
 
-def _hidden(xy: list[str], visible: str) -> bool:
-    missing = {cell.casefold() for cell in xy} <= {"", "nan", "na"}
-    return missing or bool(re.fullmatch(r"0([.,]0*)?(e\+0+)?|false|no", visible, re.IGNORECASE))
+def _hidden(xy: tables.Line, visible: str) -> bool:
+    word = visible.casefold()
+    if {cell.casefold() for cell in xy.cells} <= {"", "nan", "na"} or _HIDDEN.fullmatch(word):
+        return True
+    require(
+        _SHOWN.fullmatch(word) or re.fullmatch(r"-?\d+([.,]\d*)?(e[-+]\d+)?", word),
+        f"{xy.where} has {visible!r} for whether the point is visible. Write 1 or 0.",
+    )
+    return not _SHOWN.fullmatch(word) and float(word.replace(",", ".")) <= 0
 
 
 def _refuse_summary(line: tables.Line, name: int | None) -> None:
@@ -165,13 +174,14 @@ def _refuse_summary(line: tables.Line, name: int | None) -> None:
 
 def _without_header(path: Path) -> list[tables.Line]:
     """Every line must be x and y: a third number could come before them or after."""
-    lines = tables.read(path, lambda cells: not tables.is_comment(cells), titled=False)
-    lines = [line for line in lines if not tables.is_comment(line.cells)]
-    for line in lines:
+    found = tables.read(path, lambda cells: len(cells) == 2 and all(map(_NUMBER.fullmatch, cells)))
+    lines = [line for line in found if not tables.is_comment(line.cells)]
+    points = {line.number for line in lines if len(line.cells) == 2}
+    for number, text in enumerate(files.read_text(path).split("\n"), 1):
         require(
-            len(line.cells) == 2 and all(map(_NUMBER.fullmatch, lines[0].cells)),
-            f"{line.where} is not a point. Give x and y alone on each line, or a header that "
-            "names the columns x and y.",
+            number in points or re.fullmatch(r'[\s,;"]*(#(\s.*)?)?', text),
+            f"Line {number} of {path} is not a point. Give x and y alone on each line, or a header "
+            "that names the columns x and y.",
         )
     require(
         not lines or lines[0].cells != ["0", "1"],

@@ -15,7 +15,7 @@ from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.masks import Key, Labels, Mask, check_classes, check_outline
-from fewshot_jax.runtime import documents, files
+from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.text import folded, nfc
 
 _BACKGROUND, _VOID = "_background_", "__ignore__"
@@ -116,7 +116,7 @@ def _likeness(a: UInt8[np.ndarray, "32 32"], b: UInt8[np.ndarray, "32 32"]) -> f
 def _document(path: Path) -> dict[str, Any]:
     """Has imageData as bytes, or None."""
     try:
-        document = documents.parse_json(files.read_text(path), path, "Save it again from labelme.")
+        document = documents.parse_json(path.read_bytes(), path, "Save it again from labelme.")
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path.") from None
     except documents.Malformed as error:
@@ -163,7 +163,7 @@ def _draw(canvas: Image.Image, item: dict[str, Any], code: int) -> None:
     kind = item.get("shape_type") or "polygon"
     points = _points(item)
     draw = ImageDraw.Draw(canvas)
-    if kind in ("polygon", "oriented_rectangle"):
+    if kind in ("polygon", "oriented_rectangle", "rotation", "quadrilateral"):
         if len(points) > 2:
             draw.polygon(points, fill=code, outline=code)
     elif kind in ("line", "linestrip"):

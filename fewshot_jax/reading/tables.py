@@ -1,25 +1,26 @@
 """Tables of text, as programs and spreadsheets save them."""
 
 import csv
-import io
+import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.runtime import files
 
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # A thousand and more, or three decimals?
-# What separates nothing: quoted text, a comma that may be decimal, and padding after a mark.
-_INERT = re.compile(r'"[^"]*"|(?<=\d),(?=\d)|(?<=[,;])\s+')
+_SEPARATORS = ";\t, "  # The later ones are also found within cells.
+# A thousand and more, or three decimals? No picture is 20,000 pixels wide.
+_GROUPED = re.compile(r"[-+]?([1-9]\d{0,2},|(1\d|[1-9])\.)\d{3}")
 
 
 class Line(NamedTuple):
     path: Path
     number: int
     cells: list[str]  # Without the empty ones at the end.
+    separator: str
 
     @property
     def where(self) -> str:
@@ -29,18 +30,19 @@ class Line(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-def read(path: Path, starts: Callable[[list[str]], object], titled: bool = True) -> list[Line]:
-    """Returns the lines from the first that `starts` the table, which tells the separator.
+def read(path: Path, starts: Callable[[list[str]], object]) -> list[Line]:
+    """Returns the lines from the first that `starts` the table, when split at some separator.
 
-    Empty lines are left out, and so are comments of one cell. Where the table may be `titled`, a
-    line of words goes last, since "x and y in pixels" looks like a header.
+    Empty lines are left out, and so are comments of one cell.
     """
-    texts = io.StringIO(files.read_text(path)).readlines()
-    found = [i for i, text in enumerate(texts) for x in _lines(path, [text]) if starts(x.cells)]
-    if not found:
-        return []
-    first = min(found, key=lambda i: titled and _separator(texts[i]) == " ")
-    return _lines(path, texts[first:], first)
+    texts = [f"{text}\n" for text in files.read_text(path).split("\n")]
+    try:
+        for separator, (i, text) in itertools.product(_SEPARATORS, enumerate(texts)):
+            if (cells := _cells(next(_split([text], separator)))) and starts(cells):
+                return [*_lines(path, texts, i, separator)]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from None
+    return []
 
 
 def is_comment(cells: list[str]) -> bool:
@@ -71,43 +73,47 @@ def check_width(line: Line, header: Line) -> None:
 
 
 def numbers(lines: Sequence[Line]) -> list[list[float]]:
-    """Reads every cell. A comma is a decimal one only if the table leaves no doubt."""
-    cells = [cell for line in lines for cell in line.cells]
-    decimal_comma = not any("." in cell for cell in cells) and any(
-        "," in cell and not _GROUPED.fullmatch(cell) for cell in cells
-    )
-    return [[_number(cell, line.where, decimal_comma) for cell in line.cells] for line in lines]
+    """Reads every cell. A point or a comma is the decimal mark only if some cell shows it to be."""
+    clear = "".join(cell for line in lines for cell in line.cells if not _GROUPED.fullmatch(cell))
+    pointed = any("." in cell for line in lines for cell in line.cells)
+    mark = "." if "." in clear else "," if "," in clear and not pointed else None
+    return [[_number(cell, line, mark) for cell in line.cells] for line in lines]
 
 
-def _number(cell: str, where: str, decimal_comma: bool) -> float:
+def _number(cell: str, line: Line, mark: str | None) -> float:
     try:
-        number = float(cell.replace(",", ".") if decimal_comma else cell)
+        number = float(cell.replace(mark or ".", "."))
     except ValueError:
         number = math.nan
+    # Those who write 1.200 for 1200 write decimal commas, and so separate cells in another way.
     require(
-        math.isfinite(number),
-        f"{where} has {cell!r} for a number. Write it like 1234.5, with no other marks.",
+        math.isfinite(number) and (mark or line.separator == "," or "." not in cell),
+        f"{line.where} has {cell!r} for a number. Write it like 1200 or 1.2, with no other marks.",
     )
     return number
 
 
-def _separator(text: str) -> str:
-    """`csv.Sniffer` takes Excel's decimal commas for separators, and gives up on a title."""
-    bare = _INERT.sub("", text.strip())
-    commonest = max(";\t,", key=bare.count)
-    return commonest if commonest in bare else " " if " " in bare else ","
+def _lines(path: Path, texts: list[str], first: int, separator: str) -> Iterator[Line]:
+    reader, start = _split(texts[first:], separator), first
+    for row in reader:
+        end = first + reader.line_num
+        if any("\n" in cell for cell in row):
+            try:
+                next(_split(texts[start:end], separator, strict=True))
+            except csv.Error:
+                where = f"Line {start + 1} of {path}"
+                raise InputError(f"{where} opens a quote that is not closed. Correct it.") from None
+        if cells := _cells(row):
+            yield Line(path, start + 1, cells, separator)
+        start = end
 
 
-def _lines(path: Path, texts: list[str], skipped: int = 0) -> list[Line]:
-    reader = csv.reader(texts, delimiter=_separator(texts[0]), skipinitialspace=True)
-    lines = []
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells and not (is_comment(cells) and len(cells) == 1):
-                lines.append(Line(path, skipped + reader.line_num, cells))
-    except csv.Error as error:
-        raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from None
-    return lines
+def _split(texts: list[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _cells(row: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return [] if len(cells) == 1 and is_comment(cells) else cells

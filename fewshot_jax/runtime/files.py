@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ Location: TypeAlias = Path | epath.Path  # The second only in a bucket.
 Content = bytes | Iterable[bytes]  # The second for what is too large to hold whole.
 
 PARTIAL = ".fewshot-partial"  # Begins the name of a file that is still being written.
+_COMMENT = re.compile(r"#(?!\d|[0-9a-f]{6}$)")  # Classes are called #1, or #ff0000.
 
 
 def location(text: str | os.PathLike[str]) -> Location:
@@ -59,6 +61,12 @@ def read_text(path: Location) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_lines(path: Location) -> dict[int, str]:
+    """Returns the lines of a list by their numbers, stripped, without blank ones and comments."""
+    lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+    return {number: line for number, line in lines if line and not _COMMENT.match(line)}
 
 
 def write(path: Location, content: str | bytes) -> None:

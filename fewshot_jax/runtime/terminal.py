@@ -15,6 +15,7 @@ from absl.logging import get_absl_logger
 
 from fewshot_jax.errors import InputError
 from fewshot_jax.runtime.files import Location, location, user_path
+from fewshot_jax.runtime.text import printable_lines
 
 _CLOUD_CLIENTS = ("gcsfs", "google.", "aiohttp")  # Their errors share no base class.
 # Whether the process is a command's own, and not a program that calls one.
@@ -53,7 +54,7 @@ def plain_errors() -> Iterator[None]:
         with _own_messages(), _no_echoes():
             yield
     except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {printable_lines(error)}")
     except KeyboardInterrupt as stop:
         print("Interrupted. It is safe to run the same command again.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "number", signal.SIGINT))
@@ -103,10 +104,16 @@ def root_logger_kept() -> Iterator[None]:
         logging.root.removeHandler(stand_in)
 
 
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
+
+
 @contextlib.contextmanager
 def _own_messages() -> Iterator[None]:
     log, handler = logging.getLogger("fewshot_jax"), logging.StreamHandler()
     propagate, log.propagate = log.propagate, False  # absl would print each message again.
+    handler.setFormatter(_Printable())
     log.addHandler(handler)
     try:
         with log_level(log.name, logging.INFO):

@@ -22,6 +22,10 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def printable_lines(message: object) -> str:
+    return "\n".join(map(printable, str(message).split("\n")))
+
+
 def encodable(value: object) -> str:
     """Spells out the bytes of a file name that is not UTF-8."""
     return str(value).encode(errors="backslashreplace").decode()

@@ -1,53 +1,138 @@
-"""A reader for each way that labelling tools lay out a data set.
+"""A reader for each way that labelling tools lay out a data set. They leave drawing for later."""
 
-Each module has `recognises(tree)` and `scan(tree, mask_kind)`. Both leave the decoding for later.
-"""
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 from fewshot_jax.errors import listing, require
-from fewshot_jax.reading.layouts import coco, cvat, folders, labelme, roboflow, voc, yolo
+from fewshot_jax.reading.layouts import (
+    coco,
+    cvat,
+    folders,
+    label_studio,
+    labelme,
+    pairing,
+    sheets,
+    via,
+    voc,
+    yolo,
+)
 from fewshot_jax.reading.layouts.items import Found
-from fewshot_jax.reading.layouts.tree import Tree
+from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated
+from fewshot_jax.reading.layouts.tree import Name, Tree
+from fewshot_jax.runtime import documents
 
-LAYOUTS = {
-    "folders": folders,
-    "voc": voc,
-    "coco": coco,
-    "yolo": yolo,
-    "labelme": labelme,
-    "cvat": cvat,
-    "roboflow": roboflow,
+
+class Layout(NamedTuple):
+    marks: str  # What a folder in this layout has.
+    recognises: Callable[[Tree], object]
+    scan: Callable[[Tree, str], Found]  # It is also given the mask kind.
+
+
+class Format(NamedTuple):
+    """A file that outlines several pictures."""
+
+    suffix: str
+    fields: tuple[str, ...]  # What its text holds.
+    read: Callable[[Path], list[sheets.Sheet]]
+    usual: tuple[str, ...] = ()  # How its name begins, where files with other labels lie beside it.
+
+    def has(self, path: Path) -> bool:
+        return path.suffix.lower() == self.suffix and documents.mentions(path, *self.fields)
+
+    def find(self, tree: Tree) -> list[Name]:
+        names = tree.ending(self.suffix)
+        usual = [name for name in names if name.name.startswith(self.usual)]
+        return usual or [name for name in names if self.has(tree.paths[name])]
+
+    def layout(self, marks: str) -> Layout:
+        return Layout(
+            marks, self.find, lambda tree, _: sheets.scan(tree, self.find(tree), self.read)
+        )
+
+
+FORMATS = {
+    "coco": Format(
+        ".json",
+        ('"images"', '"annotations"', '"categories"'),
+        coco.read,
+        ("instances_", "_annotations.coco"),
+    ),
+    "cvat_xml": Format(".xml", ("<annotations", "label="), cvat.read),
+    "via": Format(".json", ('"region_attributes"',), via.read),
+    "label_studio": Format(".json", ('"original_width"', '"image_rotation"'), label_studio.read),
 }
-# The layout whose marks a more particular one also has.
-_REFINES = {"cvat": "voc"}
+LAYOUTS = {
+    "folders": Layout(
+        "NAME.jpg beside NAME.png or NAME_mask.png, or sibling folders such as images and masks",
+        lambda tree: pairing.candidates(tree, UNSTATED),
+        folders.scan,
+    ),
+    "voc": Layout("JPEGImages beside SegmentationClass", voc.mask_folders, voc.scan),
+    "cvat": Layout(
+        "labelmap.txt beside JPEGImages and SegmentationClass",
+        lambda tree: any(tree.find(base / "labelmap.txt") for base in voc.mask_folders(tree)),
+        voc.scan_cvat,
+    ),
+    "roboflow": Layout(
+        "_classes.csv beside NAME.jpg and NAME_mask.png",
+        lambda tree: tree.called("_classes.csv"),
+        folders.scan_roboflow,
+    ),
+    "yolo": Layout("images/NAME.jpg beside labels/NAME.txt", yolo.recognises, yolo.scan),
+    "labelme": Layout("a NAME.json with shapes for each picture", labelme.recognises, labelme.scan),
+    "coco": FORMATS["coco"].layout("a JSON file with images, annotations and categories"),
+    "cvat_xml": FORMATS["cvat_xml"].layout("the annotations.xml of CVAT for images"),
+    "via": FORMATS["via"].layout("a JSON file from VGG Image Annotator 1 or 2"),
+    "label_studio": FORMATS["label_studio"].layout("Label Studio's JSON export"),
+}
+# People keep a tool's own file beside what they made from it, so these give way to the others.
+_SOURCES = ("cvat_xml", "via", "label_studio")
 
 
-def scan(tree: Tree, layout: str, mask_kind: str) -> Found:
+def scan(tree: Tree, layout: str, mask_kind: str, stated: Stated = UNSTATED) -> Found:
     """Finds each labelled picture once, however many linked folders lead to it."""
-    found = LAYOUTS[layout].scan(tree, mask_kind)
+    reader = LAYOUTS[layout].scan
+    found = folders.scan(tree, mask_kind, stated) if any(stated) else reader(tree, mask_kind)
     items = tree.distinct(found.items, lambda item: (item.picture, item.annotation))
     used = [name for item in items for name in (item.picture, item.annotation)]
     return found._replace(items=items, ignored=[*found.ignored, *tree.aliases(used)])
 
 
-def choose(tree: Tree, layout: str) -> str:
+def choose(tree: Tree, layout: str, stated: Stated = UNSTATED) -> str:
+    if any(stated):
+        require(
+            layout in ("auto", "folders"),
+            f"data.pictures and data.masks do not apply to the {layout} layout. Unset them.",
+        )
+        return "folders"
     if layout != "auto":
         require(
             LAYOUTS[layout].recognises(tree),
-            f"{tree.root} is not in the {layout} layout, which has {LAYOUTS[layout].MARKS}. "
+            f"{tree.root} is not in the {layout} layout, which has {LAYOUTS[layout].marks}. "
             "Check data.root and data.layout.",
         )
         return layout
-    # Any layout may have a picture with a PNG beside it, so `folders` comes last.
-    found = [name for name in LAYOUTS if name != "folders" and LAYOUTS[name].recognises(tree)]
-    found = [name for name in found if name not in map(_REFINES.get, found)]
+    found = _recognised(tree)
     require(
         len(found) < 2,
         f"{tree.root} holds several layouts: {', '.join(found)}. Choose one with data.layout, or "
         "give each data set's own folder in data.root, with commas between them.",
     )
     require(
-        found or folders.recognises(tree),
+        found,
         f"{tree.root} is in no known layout. Set data.root to a folder with one of these:"
-        + listing([f"{name}: {reader.MARKS}" for name, reader in LAYOUTS.items()]),
+        + listing([f"{name}: {reader.marks}" for name, reader in LAYOUTS.items()])
+        + f"\nAre the pictures and masks named in another way? {pairing.STATE}",
     )
-    return found[0] if found else "folders"
+    return found[0]
+
+
+def _recognised(tree: Tree) -> list[str]:
+    """Any layout may have a picture with a PNG beside it, so a few pairs decide nothing."""
+    tools = [name for name in LAYOUTS if name not in ("folders", *_SOURCES)]
+    if found := [name for name in tools if LAYOUTS[name].recognises(tree)]:
+        return [name for name in found if name != "voc" or "cvat" not in found]
+    pairs = len(pairing.candidates(tree, UNSTATED))
+    sources = [n for n in _SOURCES if 4 * pairs <= len(tree.pictures) and FORMATS[n].find(tree)]
+    return sources or (["folders"] if pairs else [])

@@ -1,59 +1,67 @@
-"""CVAT's Segmentation mask and PASCAL VOC exports: VOC's folders, with colours in labelmap.txt."""
+"""CVAT for images 1.1: one XML file, with each picture's shapes."""
 
 import functools
-import re
+import itertools
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
-from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading.layouts import voc
-from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, named
-from fewshot_jax.reading.layouts.tree import Name, Tree
-from fewshot_jax.runtime import files
+import numpy as np
+from PIL import Image
 
-MARKS = "labelmap.txt beside JPEGImages and SegmentationClass"
-_LINE = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
+from fewshot_jax.errors import require
+from fewshot_jax.reading.instances import Hint, Shape
+from fewshot_jax.reading.layouts import sheets
+from fewshot_jax.reading.layouts.items import Drawn, Frame
+from fewshot_jax.reading.pictures import check_size
+from fewshot_jax.runtime import documents
 
-
-def recognises(tree: Tree) -> bool:
-    return any(tree.find(base / "labelmap.txt") for base in voc.mask_folders(tree))
-
-
-def scan(tree: Tree, kind: str) -> Found:
-    return voc.pair(tree, functools.partial(_reader, tree))
+_HOLE = "background"  # CVAT's own masks give this label the id 0.
 
 
-def read_labelmap(path: Path) -> dict[tuple[int, ...], str]:
-    """Returns the names by colour, in the file's order."""
-    names: dict[tuple[int, ...], str] = {}
-    for number, line in enumerate(map(str.strip, files.read_text(path).splitlines()), 1):
-        if not line or line.startswith("#"):
-            continue
-        if not (match := _LINE.fullmatch(line)):
-            raise InputError(f"Line {number} of {path} is not `name:red,green,blue::`. Correct it.")
-        colour = tuple(map(int, match.group(2, 3, 4)))
-        require(
-            names.setdefault(colour, match[1]) == match[1],
-            f"{path} gives {names[colour]} and {match[1]} one colour, so masks cannot tell them "
-            "apart. Change one in CVAT, and export again.",
-        )
-    return names
+def read(path: Path) -> list[sheets.Sheet]:
+    root = documents.parse_xml(path.read_bytes(), path, "Export it again.")
+    require(root.find("track") is None, f"{path} is of a video. Export it as CVAT for images.")
+    return [
+        sheets.Sheet([x.get("name", "")], functools.partial(_draw, path, x), x.get("subset", ""))
+        for x in root.findall("image")
+    ]
 
 
-def _reader(tree: Tree, base: Name) -> voc.Reader:
-    if not (found := tree.find(base / "labelmap.txt")):
-        raise InputError(f"{tree.root / base} has no labelmap.txt. Restore it from the export.")
-    table = tree.paths[found]
-    names = read_labelmap(table)
-    background = next((c for c, name in names.items() if name.lower() == "background"), (0, 0, 0))
-    names.pop(background, None)
-    by_key = {key: name for i, (c, name) in enumerate(names.items(), 1) for key in (i, c)}
+def _draw(path: Path, image: Element, frame: Frame) -> Drawn:
+    where = f"{image.get('name')} in {path}"
+    with sheets.understood(where):
+        size = int(image.attrib["height"]), int(image.attrib["width"])
+        shapes = sorted((x for x in image if x.tag != "tag"), key=_depth)
+    layers = itertools.groupby(shapes, lambda x: (_depth(x), x.get("label") == _HOLE))
+    regions = (((x.attrib["label"], _shape(x, size)) for x in layer) for _, layer in layers)
+    masks, void = sheets.draw(regions, size, where)
+    drawn = Drawn({name: mask for name, mask in masks.items() if name != _HOLE}, void)
+    return frame._replace(drawn_on="upright").fit(drawn, where)  # CVAT applies EXIF orientations.
 
-    def read(path: Path, frame: Frame) -> Drawn:
-        frame = frame._replace(drawn_on="upright")  # CVAT applies a picture's EXIF orientation.
-        if voc.mode(path) == "L":  # One channel holds the labels' positions.
-            labels = frame.read(path, "ids")
-        else:
-            labels = frame.read(path, "colours", background=background)
-        return named(labels, by_key, path, str(table))
 
-    return read
+def _depth(element: Element) -> int:
+    return int(element.get("z_order", 0))
+
+
+def _shape(element: Element, size: tuple[int, int]) -> Shape:
+    def numbers(*names: str) -> list[float]:
+        text = ",".join(element.attrib[name] for name in names)
+        return [float(number) for number in text.replace(";", ",").split(",")]
+
+    degrees = float(element.get("rotation", 0))
+    if element.tag == "polygon":
+        return sheets.polygon(numbers("points"))
+    if element.tag == "ellipse":
+        return sheets.polygon(sheets.ellipse(*numbers("rx", "ry")), degrees, numbers("cx", "cy"))
+    if element.tag == "box":
+        corners = np.array(sheets.rectangle(*numbers("xtl", "ytl", "xbr", "ybr")))
+        return sheets.polygon(corners - corners.mean(0), degrees, corners.mean(0))
+    if element.tag != "mask":
+        return Hint(f"a <{element.tag}>", numbers("points") if "points" in element.attrib else [])
+    left, top, width, height, *runs = map(int, numbers("left", "top", "width", "height", "rle"))
+    check_size((height, width), "a mask")
+    require(sum(runs) == width * height, "a mask's runs do not fill its box")
+    inside = (np.arange(len(runs)) % 2 == 1).repeat(runs).reshape(height, width)
+    canvas = Image.new("1", size[::-1])
+    canvas.paste(Image.fromarray(inside), (left, top))
+    return np.array(canvas)

@@ -1,67 +1,80 @@
-"""A folder for each class, with a mask for each picture."""
+"""Pictures with a mask each, whose classes their folders, a table or the masks themselves give."""
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
-from fewshot_jax.errors import require
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.layouts import legends, pairing
 from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, join
-from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of, stem
-from fewshot_jax.reading.masks import BLUR, Colour, Key, Labels
+from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
+from fewshot_jax.reading.masks import BLUR, Colour, Key, Labels, read_mask
+from fewshot_jax.reading.pictures import picture_shape
 
-MARKS = "CLASS/NAME.jpg beside NAME.png or NAME_mask.png, or CLASS/images beside CLASS/masks"
 _PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages")
-_MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
-_LOSSLESS = (".png", ".gif", ".bmp", ".tif", ".tiff")
+_COLOUR_TABLES = ("label_colors.txt", "class_dict.csv")
 
 
-def recognises(tree: Tree) -> bool:
-    return bool(_pairs(tree))
-
-
-def scan(tree: Tree, kind: str) -> Found:
-    pairs = dict(tree.distinct(_pairs(tree).items(), tuple))  # A link's name is no class.
-    places = {p: [f for f in p.parent.parts if f.lower() not in _PICTURE_FOLDERS] for p in pairs}
-    classes = _classes({Name(*place) for place in places.values()})
+def scan(tree: Tree, kind: str, stated: pairing.Stated = pairing.UNSTATED) -> Found:
+    # A link's name is no class.
+    pairs = dict(tree.distinct(pairing.pairs(tree, stated).items(), tuple))
+    places = _places(pairs)
+    classes = _classes({*places.values()})
+    samples = {classes[places[picture]][0]: tree.paths[mask] for picture, mask in pairs.items()}
+    by_folder = kind != "auto" or not all(map(_has_class_ids, [*samples.values()][:3]))
     # A lone folder may be an archive's wrapper, and so does not vouch for being one class.
-    seen = _Seen(check_paints=kind == "auto" and len({name for name, _ in classes.values()}) == 1)
+    seen = _Seen(check_paints=kind == "auto" and len(samples) == 1)
+    tables = {n.parent: tree.paths[n] for name in _COLOUR_TABLES for n in tree.called(name)}
+    readers = {f: legends.by_colour(path) for f, path in tables.items() if kind != "binary"}
     items = []
     for picture, mask in pairs.items():
-        name, side = classes[Name(*places[picture])]
-        path = tree.paths[mask]
-        if name and kind in ("auto", "binary"):
-            draw = functools.partial(_one_class, path, kind, name, seen)
+        (name, side), path = classes[places[picture]], tree.paths[mask]
+        own = "trimap" if kind == "auto" and "trimap" in str(mask).lower() else kind
+        if legend := next(filter(None, map(readers.get, mask.parents)), None):
+            draw = functools.partial(legend, path)
+        elif name and by_folder and kind not in ("ids", "colours"):
+            draw = functools.partial(_one_class, path, own, name, seen)
         else:
-            draw = functools.partial(_by_kind, path, kind, tree.name, seen)
+            draw = functools.partial(_by_kind, path, own, tree.name, seen)
         items.append(Item(picture, mask, draw, side))
     return Found(items, [])
 
 
-def _pairs(tree: Tree) -> dict[Name, Name]:
-    """Returns each picture's mask."""
-    folders = {str(f).lower(): f for f in {name.parent for name in tree.pictures}}
-    pairs = {}
-    for picture in tree.pictures:
-        first, *others = tree.pictures_at(stem(picture))
-        if picture == first:
-            masks = [name for name in reversed(others) if name.suffix.lower() in _LOSSLESS]
-            masks += tree.pictures_at(picture.with_name(f"{picture.stem}_mask"))[::-1]
-            for folder in _mask_folders(picture.parent, folders):
-                for ending in ("", "_mask"):
-                    masks += tree.pictures_at(folder / f"{picture.stem}{ending}")[::-1]
-            if masks:
-                pairs[picture] = masks[0]
-    return pairs
+def scan_roboflow(tree: Tree, kind: str) -> Found:
+    readers = {n.parent: legends.by_id(tree.paths[n]) for n in tree.called("_classes.csv")}
+    masks = [n for n in tree.pictures if n.parent in readers and n.stem.endswith("_mask")]
+    items, orphans = [], []
+    for mask in masks:
+        if pictures := tree.pictures_at(mask.parent / mask.stem.removesuffix("_mask")):
+            draw = functools.partial(readers[mask.parent], tree.paths[mask])
+            items.append(Item(pictures[0], mask, draw, part_of(mask.parent)))
+        else:
+            orphans.append(str(mask))
+    return Found(items, orphans, masks)
 
 
-def _mask_folders(folder: Name, existing: dict[str, Name]) -> Iterator[Name]:
-    for i, step in enumerate(folder.parts):
-        for other in _MASK_FOLDERS if step.lower() in _PICTURE_FOLDERS else ():
-            twin = str(Name(*folder.parts[:i], other, *folder.parts[i + 1 :])).lower()
-            if twin in existing:
-                yield existing[twin]
+def _places(pairs: dict[Name, Name]) -> dict[Name, Name]:
+    """Returns each picture's folders. One that is not its mask's too may only hold the pictures."""
+    own = {p: [s for s in p.parent.parts if s not in mask.parts] for p, mask in pairs.items()}
+    telling = len({(*pairing.plain(" ".join(steps)),) for steps in own.values()}) > 1
+
+    def meaning(step: str, picture: Name) -> list[str]:
+        if step in own[picture]:
+            return [*pairing.parts(step), " ".join(pairing.plain(step)) * telling]
+        return [] if step.lower() in _PICTURE_FOLDERS else [step]
+
+    return {p: Name(*(x for step in p.parent.parts for x in meaning(step, p))) for p in pairs}
+
+
+def _has_class_ids(path: Path) -> bool:
+    """The objects of one class would be numbered from 1 on, without gaps."""
+    with contextlib.suppress(InputError):
+        labels = read_mask(path, picture_shape(path))
+        ids = [*labels.masks]
+        return labels.kind == "ids" and len(ids) > 1 and ids != [*range(1, len(ids) + 1)]
+    return False
 
 
 def _classes(places: set[Name]) -> dict[Name, tuple[str, str | None]]:

@@ -70,7 +70,9 @@ def join(pairs: Sequence[tuple[Hashable, Mask]]) -> dict[Any, Mask]:
     return {k: functools.reduce(operator.or_, (m for key, m in pairs if key == k)) for k in keys}
 
 
-def named(labels: Labels | Drawn, names: Mapping[Any, str | None], path: Path, table: str) -> Drawn:
+def named(
+    labels: Labels | Drawn, names: Mapping[Any, str | None], path: Path, table: object
+) -> Drawn:
     """Gives each id or colour its name in the table. None stands for the background."""
     unknown = ", ".join(str(key) for key in labels.masks if key not in names)
     require(not unknown, f"{path} holds {unknown}, which {table} does not name. Add it there.")

@@ -6,20 +6,18 @@ from pathlib import Path
 from fewshot_jax.reading import labelme
 from fewshot_jax.reading.layouts.items import NO_PICTURE, Drawn, Found, Frame, Item, Skip
 from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part_of, stem
-from fewshot_jax.runtime import documents, files
-
-MARKS = "a NAME.json with shapes for each picture"
+from fewshot_jax.runtime import documents
 
 
 def recognises(tree: Tree) -> bool:
-    return any(tree.mentions(name, "shapes") for name in tree.ending(".json"))
+    return any(_has_shapes(tree.paths[name]) for name in tree.ending(".json"))
 
 
 def scan(tree: Tree, kind: str) -> Found:
     items = []
     for name in tree.ending(".json"):
         beside = tree.pictures_at(stem(name))
-        if not (beside or tree.mentions(name, "shapes")):
+        if not (beside or _has_shapes(tree.paths[name])):
             continue
         path = tree.paths[name]
         # People rename a picture and its JSON together, which leaves imagePath behind.
@@ -32,9 +30,13 @@ def scan(tree: Tree, kind: str) -> Found:
     return Found(items, [])
 
 
+def _has_shapes(path: Path) -> bool:
+    return documents.mentions(path, '"shapes"')
+
+
 def _picture(tree: Tree, name: Name) -> Name | None:
     try:
-        document = documents.parse_json(files.read_text(tree.paths[name]), name, "")
+        document = documents.parse_json(tree.paths[name].read_bytes(), name, "")
         written = as_name(document["imagePath"])
     except (ValueError, LookupError, TypeError, AttributeError):
         return None  # Reading the annotation will name the fault.

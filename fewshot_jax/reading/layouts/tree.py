@@ -1,7 +1,7 @@
 """The files under a data root, by names that are the same on every system."""
 
 import collections
-import mmap
+import logging
 import os
 import posixpath
 import re
@@ -11,6 +11,8 @@ from typing import NamedTuple, TypeVar
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading.pictures import SUFFIXES
+from fewshot_jax.runtime import files
+from fewshot_jax.runtime.groups import grouped
 from fewshot_jax.runtime.text import nfc
 
 # A file's place under its root, in NFC. Readers reach files only through the names that a `Tree`
@@ -18,7 +20,7 @@ from fewshot_jax.runtime.text import nfc
 Name = PurePosixPath
 
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_READ = (*SUFFIXES, ".json", ".txt", ".csv", ".yaml", ".yml")  # What layouts look for.
+_READ = (*SUFFIXES, ".json", ".txt", ".csv", ".yaml", ".yml", ".xml")  # What layouts look for.
 _T = TypeVar("_T")
 
 
@@ -56,9 +58,8 @@ class Tree:
         self._order = {entry.name: i for i, entry in enumerate(entries)}
         self._caseless = {str(name).lower(): name for name in self.paths}
         self.pictures = self.ending(*SUFFIXES)
-        self._by_stem: dict[Name, list[Name]] = {}
-        for name in sorted(self.pictures, key=lambda name: SUFFIXES.index(name.suffix.lower())):
-            self._by_stem.setdefault(stem(name), []).append(name)
+        photos_first = sorted(self.pictures, key=lambda name: SUFFIXES.index(name.suffix.lower()))
+        self.stems = grouped((stem(name), name) for name in photos_first)
 
     def distinct(self, things: Iterable[_T], names: Callable[[_T], Iterable[Name]]) -> list[_T]:
         """Of things that are the same files under other names, keeps the most direct."""
@@ -81,15 +82,7 @@ class Tree:
         return [name for name in self.paths if name.name.lower() == file_name]
 
     def pictures_at(self, without_suffix: Name) -> list[Name]:
-        return self._by_stem.get(without_suffix, [])
-
-    def mentions(self, name: Name, field: str) -> bool:
-        """Tells JSON files apart without parsing them: COCO's run to hundreds of megabytes."""
-        path = self.paths[name]
-        if not (path.is_file() and path.stat().st_size):
-            return False
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return data.find(f'"{field}"'.encode()) >= 0
+        return self.stems.get(without_suffix, [])
 
     def find(self, wanted: Name) -> Name | None:
         """Ignores case where it must, since annotations made on Windows and macOS do."""
@@ -100,7 +93,26 @@ class Tree:
         """Finds a path from the labeller's machine by its longest ending that is in a folder."""
         parts, folders = as_name(written).parts, list(folders)
         tried = (folder.joinpath(*parts[i:]) for i in range(len(parts)) for folder in folders)
-        return next(filter(None, map(self.find, tried)), None)
+        found = (self.find(name) or next(iter(self.pictures_at(name)), None) for name in tried)
+        return next(filter(None, found), None)
+
+    def listed(self, listing: Name, folders: list[Name]) -> Iterator[Name]:
+        """Yields the pictures that a list names in its lines, or in their first words."""
+        inside = (n for n in self.pictures if any(map(n.is_relative_to, folders)))
+        stems, missing = grouped((name.stem, name) for name in inside), []
+        for line in files.read_lines(self.paths[listing]).values():
+            for written in (line.strip("\"',;"), re.split(r"[\s,;]", line)[0].strip("\"'")):
+                alike = stems.get(as_name(written).stem, [])  # In any folder, or any format.
+                if found := self.locate(written, folders) or (len(alike) == 1 and alike[0]):
+                    yield found
+                    break
+            else:
+                missing.append(line)
+        if missing:
+            message = "%s lists pictures that are not there (%d), such as %s."
+            logging.getLogger(__name__).warning(
+                message, self.paths[listing], len(missing), missing[0]
+            )
 
 
 def _walk(root: Path) -> Iterator[_Entry]:
@@ -113,11 +125,11 @@ def _walk(root: Path) -> Iterator[_Entry]:
     seen: set[Path] = set()
     while queue:
         top, route = queue.popleft()
-        files, folders, links = _contents(top)
+        entries, folders, links = _contents(top)
         if links and top.real in seen:
             continue
         seen.update(folders)
-        yield from files
+        yield from entries
         for link in links:
             target, behind = link.path.resolve(), (*route, link.real)
             if not any(place.is_relative_to(target) for place in behind):  # It would lead up.
@@ -127,7 +139,7 @@ def _walk(root: Path) -> Iterator[_Entry]:
 def _contents(top: _Entry) -> tuple[list[_Entry], list[Path], list[_Entry]]:
     """Returns the files, the real folders and the links to folders, following no link."""
     links: list[_Entry] = []
-    files, folders = [], [top]
+    entries, folders = [], [top]
     for folder in folders:  # It grows.
         try:
             for path in sorted(folder.path.iterdir()):
@@ -143,10 +155,10 @@ def _contents(top: _Entry) -> tuple[list[_Entry], list[Path], list[_Entry]]:
                     path.suffix.lower() in _READ or path.exists(),
                     f"{path} links to something that is not there. Restore it, or remove the link.",
                 )
-                files.append(entry)
+                entries.append(entry)
         except OSError as error:
             raise InputError(
                 f"{error.filename} cannot be read ({error.strerror}), so pictures would be "
                 "missing. Give yourself access, or move it out of data.root."
             ) from None
-    return files, [folder.real for folder in folders], links
+    return entries, [folder.real for folder in folders], links

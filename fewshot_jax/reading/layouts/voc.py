@@ -10,30 +10,33 @@ import numpy as np
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import voc
+from fewshot_jax.reading.layouts import legends
 from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, Skip, named
-from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part, part_of, stem
+from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of, stem
 from fewshot_jax.reading.pictures import opened
 from fewshot_jax.runtime import files
 
-MARKS = "JPEGImages beside SegmentationClass"
 ONLY_VOID = "pictures whose masks are only void (set data.mask_kind=binary if white is the object)"
 _MASK_FOLDERS = ("SegmentationClassAug", "SegmentationClassPNG", "SegmentationClass")
 _PASCAL_NAME = re.compile(r"(20(0[7-9]|1[0-2])_)?\d{6}")
 _PASCAL_SIDE = 500  # The longer one, at most.
 
-Reader = Callable[[Path, Frame], Drawn]
-
-
-def recognises(tree: Tree) -> bool:
-    return bool(mask_folders(tree))
-
 
 def scan(tree: Tree, kind: str) -> Found:
     tables = functools.cache(functools.partial(_names, tree))
-    found = pair(tree, lambda base: _reader(tree, kind, *tables(base)))
+    found = _pair(tree, lambda base: _reader(tree, kind, *tables(base)))
     first, *others = (tables(base)[0][1:] for base in mask_folders(tree))
     agreed = all(names == first for names in others)
     return found._replace(classes=first or range(1, voc.VOID)) if agreed else found
+
+
+def scan_cvat(tree: Tree, kind: str) -> Found:
+    def reader(base: Name) -> legends.Reader:
+        if not (table := tree.find(base / "labelmap.txt")):
+            raise InputError(f"{tree.root / base} has no labelmap.txt. Restore it from the export.")
+        return legends.by_colour(tree.paths[table], "upright")  # CVAT applies EXIF orientations.
+
+    return _pair(tree, reader)
 
 
 def mask_folders(tree: Tree) -> dict[Name, Name]:
@@ -42,7 +45,7 @@ def mask_folders(tree: Tree) -> dict[Name, Name]:
     return {f.parent: f for name in _MASK_FOLDERS[::-1] for f in sorted(folders) if f.name == name}
 
 
-def pair(tree: Tree, reader: Callable[[Name], Reader]) -> Found:
+def _pair(tree: Tree, reader: Callable[[Name], legends.Reader]) -> Found:
     """Gives each mask its picture. `reader` returns how to read the masks of a data set."""
     items, orphans = [], []
     for base, folder in mask_folders(tree).items():
@@ -56,25 +59,22 @@ def pair(tree: Tree, reader: Callable[[Name], Reader]) -> Found:
             id_ = stem(mask.relative_to(folder))
             if pictures := tree.pictures_at(base / "JPEGImages" / id_):
                 draw = functools.partial(read, tree.paths[mask])
-                items.append(Item(pictures[0], mask, draw, parts.get(id_, part_of(base))))
+                items.append(
+                    Item(pictures[0], mask, draw, parts.get(stem(pictures[0]), part_of(base)))
+                )
             else:
                 orphans.append(str(mask))
     return Found(items, orphans, [name for name in tree.pictures if "JPEGImages" not in name.parts])
 
 
-def mode(path: Path) -> str:
-    with opened(path, str(path)) as image:
-        return image.mode
-
-
 def _parts(tree: Tree, base: Name) -> dict[Name, str | None]:
     lists = [n for n in tree.ending(".txt") if n.parent == base / "ImageSets/Segmentation"]
     return {
-        as_name(line): side
+        stem(picture): side
         for side in ("test", "train")  # Lists that overlap are no division.
         for name in lists
         if part(name.stem) == side
-        for line in files.read_text(tree.paths[name]).splitlines()
+        for picture in tree.listed(name, [base / "JPEGImages"])
     }
 
 
@@ -83,8 +83,7 @@ def _names(tree: Tree, base: Name) -> tuple[list[str | None], str]:
     if not (own := tree.find(base / "class_names.txt")):
         table = "PASCAL's list, which applies without a class_names.txt,"
         return [None, *voc.CLASSES] if _is_pascal(tree, base) else [], table
-    lines = [line.strip() for line in files.read_text(tree.paths[own]).strip().splitlines()]
-    lines = [line for line in lines if line != "__ignore__"]
+    lines = [line for line in files.read_lines(tree.paths[own]).values() if line != "__ignore__"]
     if lines and lines[0].strip("_").lower() == "background":
         return [None, *lines[1:]], str(tree.paths[own])
     # The first line might be another word for the background, unless the last id needs its name.
@@ -107,14 +106,14 @@ def _holds(path: Path, id_: int) -> bool:
     return False
 
 
-def _reader(tree: Tree, kind: str, names: list[str | None], table: str) -> Reader:
+def _reader(tree: Tree, kind: str, names: list[str | None], table: str) -> legends.Reader:
     by_key = {key: name for i, name in enumerate(names) for key in (i, voc.colour(i))}
     ids: dict[object, int] = {voc.colour(i): i for i in range(256)}
 
     def read(path: Path, frame: Frame) -> Drawn:
         chosen = kind
         if kind == "auto":
-            chosen = "colours" if mode(path).startswith("RGB") else "ids"
+            chosen = "colours" if legends.mode(path).startswith("RGB") else "ids"
         labels = frame.read(path, chosen)
         if kind == "auto" and not labels.masks and labels.void.any():
             raise Skip(ONLY_VOID)

@@ -1,21 +1,20 @@
 """YOLO polygons: a text file for each picture, with a line `class x y x y …` for each object."""
 
-import array
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
-from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading import instances
-from fewshot_jax.reading.layouts.items import BOXES, Drawn, Found, Frame, Item, Skip, named
+from fewshot_jax.errors import require
+from fewshot_jax.reading.instances import Hint, Shape
+from fewshot_jax.reading.layouts import sheets
+from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, named
 from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part, part_of, stem
 from fewshot_jax.runtime import documents, files
 
-MARKS = "images/NAME.jpg beside labels/NAME.txt"
 _OVERHANG = 0.5  # Tools let a polygon leave its picture a little. Pixel coordinates go far beyond.
 
 
@@ -24,19 +23,13 @@ def recognises(tree: Tree) -> bool:
 
 
 def scan(tree: Tree, kind: str) -> Found:
-    table, settings = _settings(tree)
-    require(
-        "kpt_shape" not in settings,
-        f"{table} in {tree.root} describes key points, not outlines. Export again as YOLO "
-        "segmentation.",
-    )
-    names = read_names(tree.paths[table], settings["names"]) if table else None
-    parts = _parts(tree, table.parent, settings) if table else {}
-    table_path = tree.paths[table] if table else None
-    items, orphans = [], []
+    described = [*tree.ending(".yaml", ".yml"), *tree.called("classes.txt")]
+    table, settings = _settings([tree.paths[name] for name in described])
+    base = next((name.parent for name in described if tree.paths[name] == table), Name())
+    parts, items, orphans = _parts(tree, base, settings), [], []
     for label in _label_files(tree):
         if pictures := tree.pictures_at(_picture_stem(label)):
-            draw = functools.partial(_draw, tree.paths[label], names, table_path)
+            draw = functools.partial(_draw, tree.paths[label], settings.get("names"), table)
             side = parts.get(pictures[0], part_of(label.parent))
             items.append(Item(pictures[0], label, draw, side))
         else:
@@ -44,44 +37,14 @@ def scan(tree: Tree, kind: str) -> Found:
     return Found(items, orphans)
 
 
-def read_polygons(path: Path) -> list[tuple[int, list[float]]]:
-    """Returns each object's class and its x, y, x, y, … as fractions of the picture."""
-    polygons = []
-    for number, line in enumerate(files.read_text(path).splitlines(), 1):
-        if not line.strip():
-            continue
-        try:
-            id_, *points = map(float, line.split())
-        except ValueError:
-            id_, points = -1.0, []
-        require(
-            id_ >= 0 and id_.is_integer() and len(points) >= 4 and len(points) % 2 == 0,
-            f"Line {number} of {path} is not `class x y x y …`, with spaces between numbers. "
-            "Correct it, or export again as YOLO segmentation.",
-        )
-        require(
-            all(-_OVERHANG <= x <= 1 + _OVERHANG for x in points),
-            f"Line {number} of {path} has coordinates far outside 0 to 1. Divide them by the "
-            "picture's width and height.",
-        )
-        polygons.append((int(id_), points))
-    return polygons
-
-
-def read_yaml(path: Path) -> Any:
-    # This loader makes only strings, so a class called `no` or `007` keeps its name.
-    return documents.parse_yaml(files.read_text(path), path, "Correct it.", yaml.BaseLoader)
-
-
-def read_names(path: Path, names: Any) -> dict[int, str]:
-    if isinstance(names, list):
-        names = {str(i): name for i, name in enumerate(names)}
-    require(
-        isinstance(names, dict)
-        and all(i.isdecimal() and isinstance(n, str) and n.strip() for i, n in names.items()),
-        f"The names in {path} must be a list, or a number and a name each. Correct them.",
-    )
-    return {int(i): name.strip() for i, name in names.items()}
+def read(path: Path, frame: Frame) -> Drawn:
+    """Reads a file by itself. Its names lie beside it, or where an export would have them."""
+    above = list(path.absolute().parents[:3])
+    for folder in above if "labels" in (above[0].name, above[0].parent.name) else above[:1]:
+        table, settings = _settings(sorted([*folder.glob("*.y*ml"), *folder.glob("classes.txt")]))
+        if table:
+            break
+    return _draw(path, settings.get("names"), table, frame)
 
 
 def _label_files(tree: Tree) -> list[Name]:
@@ -94,24 +57,40 @@ def _picture_stem(label: Name) -> Name:
     return Name(f"{before}/images/{after}{label.stem}".lstrip("/"))
 
 
-def _settings(tree: Tree) -> tuple[Name | None, dict[str, Any]]:
+def _settings(paths: list[Path]) -> tuple[Path | None, dict[str, Any]]:
     """Finds the file that names the classes. Label Studio writes a plain list."""
-    parsed = {name: read_yaml(tree.paths[name]) for name in tree.ending(".yaml", ".yml")}
-    found = {n: d for n, d in parsed.items() if isinstance(d, dict) and "names" in d} or {
-        name: {"names": files.read_text(tree.paths[name]).strip().splitlines()}
-        for name in tree.called("classes.txt")
+    lists = [path for path in paths if path.suffix.lower() == ".txt"]
+    parsed = {  # This loader makes only strings, so a class called `no` or `007` keeps its name.
+        path: documents.parse_yaml(path.read_bytes(), path, "Correct it.", yaml.BaseLoader)
+        for path in paths
+        if path not in lists
     }
-    tables = {name: read_names(tree.paths[name], d["names"]) for name, d in found.items()}
+    found = {path: d for path, d in parsed.items() if isinstance(d, dict) and "names" in d}
+    found = found or {path: {"names": [*files.read_lines(path).values()]} for path in lists}
+    for path in () if found else parsed:
+        require(path.name != "data.yaml", f"{path} has no `names`. List the classes there.")
+    tables = [(path, d | {"names": _names(path, d)}) for path, d in found.items()]
     require(
-        all(names == next(iter(tables.values())) for names in tables.values()),
-        f"{' and '.join(map(str, found))} in {tree.root} name different classes. Remove one, or "
-        "give each data set's own folder in data.root, with commas between them.",
+        all(settings["names"] == tables[0][1]["names"] for _, settings in tables),
+        f"{' and '.join(map(str, found))} name different classes. Remove one, or give each data "
+        "set's own folder in data.root, with commas between them.",
     )
+    return tables[0] if tables else (None, {})
+
+
+def _names(path: Path, settings: dict[str, Any]) -> dict[int, str]:
     require(
-        found or not tree.called("data.yaml"),
-        f"data.yaml in {tree.root} has no `names`. List the classes there.",
+        "kpt_shape" not in settings,
+        f"{path} describes key points, not outlines. Export again as YOLO segmentation.",
     )
-    return next(iter(found.items()), (None, {}))
+    if isinstance(names := settings["names"], list):
+        names = {str(i): name for i, name in enumerate(names)}
+    require(
+        isinstance(names, dict)
+        and all(i.isdecimal() and isinstance(n, str) and n.strip() for i, n in names.items()),
+        f"The names in {path} must be a list, or a number and a name each. Correct them.",
+    )
+    return {int(i): name.strip() for i, name in names.items()}
 
 
 def _parts(tree: Tree, base: Name, settings: dict[str, Any]) -> dict[Name, str | None]:
@@ -123,32 +102,40 @@ def _parts(tree: Tree, base: Name, settings: dict[str, Any]) -> dict[Name, str |
     return parts
 
 
-def _listed(tree: Tree, base: Name, entry: str) -> Iterator[Name]:
-    """Yields the pictures of a folder or of a text file, as written on any machine."""
-    if listing := tree.locate(entry, [base]):
-        lines = files.read_text(tree.paths[listing]).splitlines()
-        yield from filter(None, (tree.locate(line, [listing.parent, base]) for line in lines))
-        return
+def _listed(tree: Tree, base: Name, entry: str) -> Iterable[Name]:
+    """Returns the pictures of a text file or of a folder, as written on any machine."""
+    if (listing := tree.locate(entry, [base])) and listing not in tree.pictures:
+        return tree.listed(listing, [listing.parent, base])
     steps = as_name(entry).parts
-    for i in range(len(steps)):
-        folder = base.joinpath(*steps[i:])
-        if inside := [name for name in tree.pictures if name.is_relative_to(folder)]:
-            yield from inside
-            return
+    folders = (base.joinpath(*steps[i:]) for i in range(len(steps)))
+    found = ([name for name in tree.pictures if name.is_relative_to(f)] for f in folders)
+    return next(filter(None, found), [])
 
 
 def _draw(path: Path, names: dict[int, str] | None, table: Path | None, frame: Frame) -> Drawn:
+    lines = files.read_lines(path).items()
+    regions = [_region(line, f"Line {number} of {path}", frame) for number, line in lines]
+    drawn = sheets.draw([regions], frame.shape, str(path))
+    return drawn if names is None else named(drawn, names, path, table)
+
+
+def _region(line: str, where: str, frame: Frame) -> tuple[int, Shape]:
     """The fractions are of the upright picture, which is what Ultralytics trains on."""
-    polygons = read_polygons(path)
-    if any(len(points) == 4 for _, points in polygons):
-        raise Skip(BOXES)
-    scaled: list[tuple[int, instances.Shape]] = [
-        (id_, [array.array("d", (np.reshape(points, (-1, 2)) * frame.shape[::-1]).flat)])
-        for id_, points in polygons
-    ]
     try:
-        masks = instances.masks(instances.Picture(path.name, frame.shape, scaled))
-    except InputError as error:
-        raise InputError(f"{path} cannot be drawn: {error}. Export it again.") from None
-    drawn = Drawn(masks, np.zeros(frame.shape, bool))
-    return drawn if names is None else named(drawn, names, path, str(table))
+        id_, *numbers = map(float, line.split())
+    except ValueError:
+        id_, numbers = -1.0, []
+    require(
+        id_ >= 0 and id_.is_integer() and len(numbers) >= 4 and len(numbers) % 2 == 0,
+        f"{where} is not `class x y x y …`, with spaces between numbers. Correct it, or export "
+        "again as YOLO segmentation.",
+    )
+    require(
+        all(-_OVERHANG <= x <= 1 + _OVERHANG for x in numbers),
+        f"{where} has coordinates far outside 0 to 1. Divide them by the picture's width and "
+        "height.",
+    )
+    points = np.reshape(numbers, (-1, 2)) * frame.shape[::-1]
+    if len(points) == 2:  # A centre and a size.
+        return int(id_), Hint("box", points[0] + np.outer([-0.5, 0.5], points[1]))
+    return int(id_), sheets.polygon(points)

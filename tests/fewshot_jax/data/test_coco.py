@@ -171,7 +171,7 @@ def test_both_kinds_of_run_lengths_and_polygons_without_area(tmp_path):
     ("section", "fields", "message"),
     [
         ("annotations", {"segmentation": []}, "image 0 has no segmentation"),
-        ("annotations", {"segmentation": [1, 2, 3, 4, 5, 6]}, "image 0 is not a list of numbers"),
+        ("annotations", {"segmentation": [["x", "y"]]}, "image 0 is not a list of numbers"),
         ("categories", {"name": None}, "category 9 has no name"),
         ("annotations", {"segmentation": {"size": SHAPE, "counts": [9, 999]}}, "a: a run-length"),
         ("annotations", {"segmentation": {"size": [2, 2], "counts": "04"}}, "a: a run-length"),

@@ -86,7 +86,7 @@ def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
         ("a.csv", "", "no visible point"),
         ("a.csv", "1,10,20\n", "header that names"),
         ("a.csv", "#N/A,20\n30,40\n", "Line 1 .* not a point"),
-        ("a.csv", "10 20\n30,40\n", "Line 2 .* not a point"),
+        ("a.csv", "10,20\n30 40\n", "Line 2 .* not a point"),
         ("a.csv", "10,20\n30,40,1\n", "Line 2 .* not a point"),
         ("a.csv", "x,y\n10,5,20,5\n", "Line 2 .* more cells"),
         ("a.csv", "coords,x,y,x,y\na.png,10,20,30,40\n", "Line 1 .* 2 columns named x"),

@@ -119,7 +119,7 @@ def test_label_studios_sideways_sizes_are_refused(tmp_path):
     path = coco_json(tmp_path / "a.json", {"a.jpg": [0]})
     np.testing.assert_array_equal(read(tmp_path, 6, shape=(16, 12)), turned(DRAWN[:12], 6))
     edit(path, info={"contributor": "Label Studio"})
-    with pytest.raises(InputError, match="export as YOLO"):
+    with pytest.raises(InputError, match="export as JSON"):
         read(tmp_path, 6, shape=(16, 12))
 
 

@@ -1,0 +1,109 @@
+"""Pictures with their labels, from whatever training reads: a whole export, or one tool's file."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading import labelme, layouts, pictures
+from fewshot_jax.reading.layouts import yolo
+from fewshot_jax.reading.layouts.items import Drawn, Frame, Skip
+from fewshot_jax.reading.layouts.sheets import Sheet
+from fewshot_jax.reading.layouts.tree import Tree, as_name
+from fewshot_jax.reading.masks import Labels
+from fewshot_jax.runtime.text import folded
+
+SUFFIXES = (".json", ".xml", ".txt")  # Of the files that `read_labels` takes.
+
+_LOG = logging.getLogger(__name__)
+
+
+class Labelled(NamedTuple):
+    name: str  # The picture's path under the export's folder.
+    picture: Path | bytes
+    labels: (
+        Labels  # By name, or by the id or colour of a class that no file names. It may be empty.
+    )
+
+
+def read_export(
+    root: Path,
+    layout: str = "auto",
+    mask_kind: str = "auto",
+    drawn_on: str = "auto",
+    stated: layouts.Stated = layouts.UNSTATED,
+) -> Iterator[Labelled]:
+    """Yields one picture at a time, and warns of those that training would skip."""
+    require(root.is_dir(), f"{root} is not a folder. Give the export's folder, unpacked.")
+    tree = Tree(root)
+    layout = layouts.choose(tree, layout, stated)
+    found = layouts.scan(tree, layout, mask_kind, stated)
+    require(found.items, f"{root} has no picture with a mask. Export it with its pictures.")
+    for orphan in found.orphans:
+        _LOG.warning("Skipped %s, whose picture is not in %s.", orphan, root)
+    for item in found.items:
+        try:
+            picture = item.embedded() if item.embedded else tree.paths[item.picture]
+            drawn = item.draw(_frame(picture, drawn_on))
+        except Skip as reason:
+            _LOG.warning("Skipped %s, among the %s.", item.picture, reason)
+        except pictures.Undecodable as error:
+            _LOG.warning("Skipped %s: %s", item.picture, error)
+        else:
+            yield Labelled(str(item.picture), picture, _labels(drawn, layout))
+
+
+def read_labels(
+    path: Path,
+    picture: pictures.Source,
+    shape: tuple[int, int],
+    orientation: int = 1,
+    drawn_on: str = "auto",
+) -> Labels:
+    """Returns what a tool's file says of one picture, whose upright `shape` is given."""
+    require(os.path.isfile(path), f"{path} is not a file. Check the path.")  # noqa: PTH113
+    frame = Frame(shape, orientation, drawn_on)
+    try:
+        if path.suffix.lower() == ".txt":
+            return _labels(yolo.read(path, frame), "yolo")
+        for layout, form in layouts.FORMATS.items():
+            if form.has(path):
+                return _labels(_sheet(form.read(path), path, picture).draw(frame), layout)
+    except Skip:
+        raise InputError(f"{path} has a box in place of an outline. Outline the object.") from None
+    require(path.suffix.lower() != ".xml", f"{path} has no shapes of CVAT for images. Check it.")
+    return labelme.read(path, picture, shape, orientation, drawn_on)
+
+
+def _frame(picture: Path | bytes, drawn_on: str) -> Frame:
+    return Frame(pictures.picture_shape(picture), pictures.picture_orientation(picture), drawn_on)
+
+
+def _labels(drawn: Drawn, layout: str) -> Labels:
+    """YOLO's ids count from 0, which is the background elsewhere, and so they become names."""
+    masks = {
+        f"class {key}" if layout == "yolo" and isinstance(key, int) else key: mask
+        for key, mask in drawn.masks.items()
+        if mask.any()
+    }
+    kinds = {int: "ids", tuple: "colours"}
+    return Labels(masks, drawn.void, kinds.get(type(next(iter(masks), None)), "names"))
+
+
+def _sheet(sheets: list[Sheet], path: Path, picture: pictures.Source) -> Sheet:
+    """Finds the picture's sheet by the longest ending that their paths share."""
+    name = pictures.describe(picture, "picture")
+    own = as_name(folded(str(Path(name).absolute())))
+
+    def shared(sheet: Sheet) -> float:
+        theirs = [as_name(folded(written)) for written in sheet.names]
+        steps = [n for x in theirs for n in range(len(x.parts)) if x.parts[~n:] == own.parts[~n:]]
+        return max(steps, default=-1) + 1 or any(own.stem in (x.stem, x.name) for x in theirs) / 2
+
+    most = max(map(shared, sheets), default=0)
+    require(most, f"{path} does not list {name}. Give the picture's own file, under its own name.")
+    first, *others = (sheet for sheet in sheets if shared(sheet) == most)
+    require(not others, f"{path} lists several pictures called {own.name}. Give its whole export.")
+    return first

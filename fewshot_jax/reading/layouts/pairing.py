@@ -1,0 +1,179 @@
+"""Finds each picture's mask among image files, by the words in which their paths differ."""
+
+import contextlib
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, stem
+from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.runtime.groups import grouped
+
+STATE = "Set data.pictures and data.masks to their folders, or to patterns such as '*_mask.png'."
+_MASK = re.compile(
+    r"\b(masks?|labels?( (train )?ids)?|lbls?|ann(o|ot|otation)?s?|seg(m|map|mentation)?s?"
+    r"|gts?( fine| coarse)?|(ground ?)?truths?|manual( \d\b)?|trimaps?|targets?|mattes?)\b"
+)
+_PICTURE = re.compile(
+    r"\b((jpeg ?)?images?|(left )?imgs?( 8 bit)?|pictures?|photos?|inputs?|originals?"
+    r"|raw|rgb|sat)\b"
+)
+_PART = re.compile(r"\b(train|val|test)(?:ing|id|idation)?\b")
+_FIRST = re.compile(r"\b(1 st|first|manual 1)\b")  # Of several people who drew the same pictures.
+_LOSSLESS = (".png", ".gif", ".bmp", ".tif", ".tiff")
+
+
+class Stated(NamedTuple):
+    """Where the user says that the files are: a folder, or a pattern with `*`."""
+
+    pictures: str | None = None
+    masks: str | None = None
+
+
+UNSTATED = Stated()
+
+
+def candidates(tree: Tree, stated: Stated) -> dict[Name, list[Name]]:
+    """Returns the files that may be each picture's mask."""
+    pictures = _selected(tree, stated.pictures, "images")
+    masks = _selected(tree, stated.masks, "masks")
+    if stated.masks:
+        pictures = {name: alias for name, alias in pictures.items() if name not in masks}
+    # Of files with one stem, the picture is in the format most like a photo's.
+    firsts = {alias: name for name, alias in reversed(pictures.items())}
+    lasts = {alias: name for name, alias in masks.items()}
+    twins = {a for a, n in lasts.items() if firsts.get(a, n) != n and n.suffix.lower() in _LOSSLESS}
+    found = {firsts[alias]: [lasts[alias]] for alias in twins}
+    for picture, mask in _matches(firsts.keys() - twins, lasts.keys() - twins, twins):
+        found.setdefault(firsts[picture], []).append(lasts[mask])
+    return dict(sorted(found.items()))
+
+
+def pairs(tree: Tree, stated: Stated) -> dict[Name, Name]:
+    """Chooses among each picture's masks."""
+    found = candidates(tree, stated)
+    sets = grouped((tuple(_MASK.findall(words(str(m)))), m) for ms in found.values() for m in ms)
+    spare = not stated.masks and len(tree.pictures) >= 3 * len(found)  # The label may be another.
+    views = {m for masks in sets.values() if spare and _show_the_view(tree, masks) for m in masks}
+    chosen = {}
+    for picture, masks in found.items():
+        require(
+            kept := [mask for mask in masks if mask not in views],
+            f"{tree.root / masks[0]} and its like cover the same large area, as a field of view "
+            f"does, and other files may be the labels. {STATE}",
+        )
+        kept = [mask for mask in kept if _key(mask.stem) == _key(picture.stem)] or kept
+        kept = [mask for mask in kept if _FIRST.search(words(str(mask)))] or kept
+        require(
+            len(kept) == 1,
+            f"{tree.root / picture} is ambiguous: its mask may be {' or '.join(map(str, kept))}. "
+            + STATE,
+        )
+        chosen[picture] = kept[0]
+    return chosen
+
+
+@functools.lru_cache(1024)
+def words(text: str) -> str:
+    """Spells `gtFine_01` as `gt fine 01`, and `trainannot` as `train annot`."""
+    apart = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
+    apart = re.sub(r"\b(train|val|test)(?=annot|mask|label|im)", r"\1 ", apart)
+    return " ".join(re.findall(r"\d+|[^\W\d_]+", apart))
+
+
+def plain(text: str) -> list[str]:
+    """Returns the words that do not say what kind of file this is, or of which part."""
+    return _PART.sub("", _PICTURE.sub("", _MASK.sub("", words(text)))).split()
+
+
+def parts(text: str) -> list[str]:
+    return _PART.findall(words(text))
+
+
+def _key(text: str) -> tuple[str, ...]:
+    return tuple(plain(text))
+
+
+def _selected(tree: Tree, pattern: str | None, role: str) -> dict[Name, Name]:
+    """Gives each file that a pattern selects the stem that it would have in a usual layout."""
+    ordered = [name for names in tree.stems.values() for name in names]
+    if not pattern:
+        return {name: stem(name) for name in ordered}
+    steps = as_name(pattern).parts
+    wanted = "/".join(re.escape(step).replace(r"\*", "([^/]*?)") for step in steps)
+    aliases = {}
+    for name in ordered:
+        if match := re.fullmatch(rf"(.*?/)??{wanted}(/.*|\.\w+)?", str(name), re.IGNORECASE):
+            before, *stars, after = match.groups("")
+            filled = iter(stars)
+            inner = ("_".join(itertools.islice(filled, s.count("*"))) or role for s in steps)
+            alias = f"{before}{'/'.join(inner)}{after}".removesuffix(name.suffix)
+            aliases[name] = Name(f"{alias}_{role}")
+    require(aliases, f"No image file under {tree.root} matches {pattern}. {STATE}")
+    return aliases
+
+
+def _matches(
+    pictures: set[Name], masks: set[Name], paired: set[Name]
+) -> Iterator[tuple[Name, Name]]:
+    """A mask's path is its picture's, but for one stretch of folders and its stem's last words."""
+    index = grouped(
+        ((steps[:i], steps[j:], _key(picture.name)), picture)
+        for picture in pictures
+        for steps in [picture.parts[:-1]]
+        for i, j in itertools.combinations_with_replacement(range(len(steps) + 1), 2)
+    )
+    ranked = [(found, mask) for mask in masks if (found := _ranked(mask, index))]
+    folders, taken = {name.parent for name in paired}, set()
+    for ((gap, picture), *others), mask in sorted(ranked):
+        # A class may be called `face_mask`. The closer pairs have shown that it holds pictures.
+        elsewhere = mask.parent != picture.parent and mask.parent in folders
+        if elsewhere or (mask, "picture") in taken or (picture, "mask") in taken:
+            continue
+        if others and others[0][0] == gap:
+            raise InputError(f"{mask} may be the mask of {picture} or of {others[0][1]}. {STATE}")
+        folders.add(picture.parent)
+        taken |= {(picture, "picture"), (mask, "mask")}
+        yield picture, mask
+
+
+def _ranked(mask: Name, index: Mapping[Any, list[Name]]) -> list[tuple[tuple[int, ...], Name]]:
+    """Returns the pictures that a file may be the mask of, the closest first."""
+    steps, key = mask.parts[:-1], _key(mask.name)
+    spans = [*itertools.combinations(range(len(steps) + 1), 2)]
+    marked = [(i, j) for i, j in spans if all(_MASK.search(words(s)) for s in steps[i:j])]
+    tiers = [marked]
+    if _MASK.search(words(mask.name)):  # Then its folder need not say so too.
+        tiers = [[(len(steps), len(steps)), *marked], [(i, j) for i, j in spans if j == i + 1]]
+    keys = [key[:n] for n in range(len(key), 0, -1) if all(map(str.isalpha, key[n:]))] or [key]
+    for tier, key in itertools.product(tiers, keys):
+        near = {p for i, j in tier for p in index.get((steps[:i], steps[j:], key), ())}
+        if found := sorted((gap, p) for p in near if (gap := _gap(str(p), str(mask)))):
+            return found
+    return []
+
+
+def _gap(picture: str, mask: str) -> tuple[int, ...]:
+    """Counts the words that differ. It is empty if the second file cannot be the first's mask."""
+    marks = [len(_MASK.findall(words(path))) for path in (picture, mask)]
+    ours, theirs = {*parts(picture)}, {*parts(mask)}
+    if marks[0] >= marks[1] or (ours - theirs and theirs - ours):
+        return ()
+    unlike = len({*plain(picture)} ^ {*plain(mask)}) + len(ours ^ theirs)
+    renamed = not Name(mask).name.startswith(Name(picture).name)
+    return unlike, renamed, marks[0], -len(_PICTURE.findall(words(picture)))
+
+
+def _show_the_view(tree: Tree, masks: list[Name]) -> bool:
+    """Whether these mark where the camera sees: one large area, in the middle of each picture."""
+    with contextlib.suppress(ValueError):  # Masks of two sizes, or one that does not decode.
+        greys = np.array([read_picture(tree.paths[mask]).max(-1) for mask in masks[:3]])
+        bright = np.concatenate([greys, greys[:, ::-1, ::-1]]) > greys.max() // 2
+        common, union = bright.all(0).mean(), bright.any(0).mean()
+        return len(greys) > 1 and max(0.4, 0.8 * union) < common < 0.99
+    return False

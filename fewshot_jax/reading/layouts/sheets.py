@@ -1,0 +1,92 @@
+"""What the tools that save outlines have in common: a sheet of shapes for each picture."""
+
+import array
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fewshot_jax.errors import InputError
+from fewshot_jax.reading import instances
+from fewshot_jax.reading.instances import Hint, Shape
+from fewshot_jax.reading.layouts.items import BOXES, Drawn, Found, Frame, Item, Skip
+from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
+from fewshot_jax.reading.masks import Mask, check_classes
+from fewshot_jax.reading.pictures import check_size
+
+Region = tuple[Any, Shape]  # With its class. A region whose class is empty is void.
+
+_AROUND = np.linspace(0, 2 * math.pi, 180, endpoint=False)
+
+
+class Sheet(NamedTuple):
+    names: Sequence[str]  # What its picture's file may be called, the likeliest first.
+    draw: Callable[[Frame], Drawn]
+    subset: str = ""
+
+
+def scan(tree: Tree, documents: Iterable[Name], read: Callable[[Path], list[Sheet]]) -> Found:
+    """Looks for each picture beside its document, and then beside that one's folder."""
+    items, orphans = [], []
+    for name in documents:
+        for sheet in read(tree.paths[name]):
+            subset = sheet.subset or name.stem.removeprefix("instances_")
+            own = (subset, f"images/{subset}", f"{subset}/images")
+            inner = (*own, "", "images", "data", "JPEGImages")
+            folders = [base / step for base in (name.parent, name.parent.parent) for step in inner]
+            side = next(filter(None, map(part, subset.split("_"))), part_of(name.parent))
+            if picture := next(filter(None, (tree.locate(n, folders) for n in sheet.names)), None):
+                items.append(Item(picture, name, sheet.draw, side))
+            else:
+                orphans.append(f"{sheet.names[0]} in {name}")
+    return Found(items, orphans)
+
+
+@contextlib.contextmanager
+def understood(where: object, fault: str = "cannot be drawn") -> Iterator[None]:
+    """Whatever goes wrong while a tool's fields are read is the file's fault."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{where} {fault}: {cause}. Export it again.") from None
+
+
+def draw(layers: Iterable[Iterable[Region]], size: tuple[int, int], where: str) -> Drawn:
+    """Classes may overlap within a layer, and cover those of earlier layers."""
+    check_size(size, where)
+    masks: dict[Any, Mask] = {}
+    with understood(where):
+        for layer in map(list, layers):
+            check_classes(len({*masks, *dict(layer)}), size, "it")
+            hints = {shape.kind for _, shape in layer if isinstance(shape, Hint)}
+            if "box" in hints:  # Its object would be learnt as background.
+                raise Skip(BOXES)
+            for kind in sorted(hints):
+                logging.getLogger(__name__).warning("%s: %s has no area to draw.", where, kind)
+            above = instances.masks(instances.Picture(where, size, layer))
+            for area in above.values():
+                masks = {key: mask & ~area for key, mask in masks.items()}
+            masks |= {key: area | masks.get(key, False) for key, area in above.items()}
+    void = masks.pop("", np.zeros(size, bool))
+    return Drawn({key: mask for key, mask in masks.items() if mask.any()}, void)
+
+
+def polygon(points: ArrayLike, degrees: float = 0, origin: ArrayLike = (0, 0)) -> Shape:
+    """The points count from `origin`, and are turned clockwise about it."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    turned = np.array(points, float).reshape(-1, 2) @ [[cos, sin], [-sin, cos]]
+    return [array.array("d", (turned + np.array(origin, float)).flat)]
+
+
+def rectangle(left: float, top: float, right: float, bottom: float) -> ArrayLike:
+    return [(left, top), (right, top), (right, bottom), (left, bottom)]
+
+
+def ellipse(across: float, down: float) -> ArrayLike:
+    return np.column_stack([across * np.cos(_AROUND), down * np.sin(_AROUND)])
