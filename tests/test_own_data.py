@@ -54,6 +54,7 @@ def test_a_model_is_fine_tuned_on_a_split_by_picture(method, samples, tmp_path):
         roots,
         f"--model={tmp_path / 'first'}",
         "--config.data.split=pictures",
+        "--config.eval.keep_start=false",
     )
     assert [r["protocol"]["classes"] for r in (first, tuned)] == ["unseen classes", "seen classes"]
     assert len(tuned["per_class"]) == 10

@@ -135,3 +135,12 @@ def _check_together(settings: Settings) -> None:
         settings.eval.checkpoint == "last" or settings.train.eval_every,
         "eval.checkpoint=best needs validation. Set train.eval_every above 0.",
     )
+    if settings.data.split == "none":
+        require(
+            settings.data.name == "custom",
+            "data.split=none trains on a folder of your own. Set data.name=custom too.",
+        )
+        require(
+            settings.eval.checkpoint == "last",
+            "data.split=none leaves no picture to validate on. Set eval.checkpoint=last.",
+        )

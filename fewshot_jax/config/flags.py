@@ -60,15 +60,20 @@ def _find_config(name: str) -> Path:
     return shipped[stem]
 
 
-def parse_overrides(config: ConfigDict, arguments: Sequence[str]) -> dict[str, Any]:
-    """Returns the values that the flags give, by dotted key, each of its key's type."""
-    keys = flatten(config)
+def parse_overrides(
+    config: ConfigDict, arguments: Sequence[str], shared_only: bool = False
+) -> dict[str, Any]:
+    """Returns the values that the flags give, by dotted key, each of its key's type.
+
+    With `shared_only`, it passes over every flag but those of the keys that all methods have.
+    """
+    keys = [key for key in flatten(config) if key in SHARED or not shared_only]
     parser = Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     for key in keys:
         alone = {"nargs": "?", "const": "true"} if _type(config, key) is bool else {}
         parser.add_argument(f"--config.{key}", dest=key, **alone)  # type: ignore[arg-type]
     texts, unknown = parser.parse_known_args(arguments)
-    if unknown:
+    if unknown and not shared_only:
         flag = unknown[0].partition("=")[0]
         close = difflib.get_close_matches(flag.lstrip("-").removeprefix("config."), keys, 1)
         hint = (

@@ -74,7 +74,7 @@ class Data:
     masks: str | None = _segmentation(None, Role.NEITHER)
     mask_kind: str = _segmentation("auto", Role.TRAINING, ("auto", "binary", "ids", "colours"))
     drawn_on: str = _segmentation("auto", Role.NEITHER, ("auto", "upright", "stored"))
-    split: str = _segmentation("auto", Role.SPLIT, ("auto", "classes", "pictures", "all"))
+    split: str = _segmentation("auto", Role.SPLIT, ("auto", "classes", "pictures", "all", "none"))
     test_classes: str | None = _key(None, Role.SPLIT)  # Those of `fold`.
 
 
@@ -116,6 +116,7 @@ class Eval:
     alphas: tuple[float, ...] = _matching((0.1, 0.03, 0.05, 0.15), Role.SCORING, _SHARE)
     length: str = _matching("auto", Role.SCORING)
     checkpoint: str = _key("last", Role.NEITHER, ("last", "best"))
+    keep_start: bool = _key(True, Role.NEITHER)  # Where a fine-tuning scores lower than it began.
     batch_size: int = _key(1, Role.NEITHER, _COUNT)  # Episodes on each device.
 
 

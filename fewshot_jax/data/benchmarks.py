@@ -48,6 +48,11 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
             "data.split=all tests on every picture, and leaves none to train on. Score a model "
             "with --mode=eval and --model, or choose another data.split.",
         )
+    require(
+        settings.data.split != "none" or names == ("train",),
+        "data.split=none trains on every picture, and leaves none to score. To score other "
+        "pictures, give them as data.root, with data.split=all, --model and another --workdir.",
+    )
     if settings.data.name == "custom":  # Its splits share their records and their summary.
         return custom.open_splits(settings, *names)
     opened, summaries = [], []
@@ -83,4 +88,9 @@ def _apart(train: Split, held_out: list[Split]) -> Split:
     records = train.records
     leaks = {lists.original(id_) for id_ in records.classes if held & copies.marks(records, id_)}
     kept = lists.keeping(line for line in lists.lines if lists.original(line.id) not in leaks)
+    require(
+        kept.lines or not lists.lines,
+        "Every training picture is also a test picture, so none is left to train on. Check that "
+        "the training and validation lists in data.root name different pictures.",
+    )
     return train if kept.lines == lists.lines else train._replace(lists=kept, former=lists)

@@ -28,8 +28,8 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     keys.check("data.layout", data.layout, ("auto", *layouts.LAYOUTS))
     splits.check_fold(settings.fold, division.FOLDS)
     require(
-        not (data.test_classes and data.split in ("pictures", "all")),
-        f"data.split={data.split} tests on every class. Unset it or data.test_classes.",
+        not (data.test_classes and data.split in ("pictures", "all", "none")),
+        f"data.split={data.split} holds no class out. Unset it or data.test_classes.",
     )
     paths, stated = given(data.root), layouts.Stated(data.pictures, data.masks)
     scanned = [
@@ -46,7 +46,7 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     items = {root.prefix + id_: item for root in roots for id_, item in root.items.items()}
     originals = copies.originals(records, {id_: x.picture.name for id_, x in items.items()})
     found = splits.lists_from_masks(records, _number_by_name(records))
-    everything = dataclasses.replace(found, originals=originals)
+    everything = dataclasses.replace(found, originals=originals, remedy="Label more pictures.")
     usable, summary = _usable(everything), _summary(roots, records, everything)
     require(
         usable.names,
@@ -62,8 +62,9 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         roots={root.prefix + id_: i for i, root in enumerate(roots) for id_ in root.items},
         unnamed=_unnamed(found, records, roots),
     )
-    if data.split == "all":
-        logging.getLogger(__name__).info("%s\nTesting on every picture", summary)
+    if data.split in ("all", "none"):
+        use = "Testing" if data.split == "all" else "Training"
+        logging.getLogger(__name__).info("%s\n%s on every picture", summary, use)
         return [whole for _ in names]
 
     tested = _test_classes(usable, settings)
@@ -80,6 +81,8 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
         "Every class is held out for testing. Set data.split=pictures, or name fewer in "
         "data.test_classes.",
     )
+    remedy = division.remedy(training="train" in names)
+    train, test = (dataclasses.replace(side, remedy=remedy) for side in (train, test))
     former = _former(found, records.notes["stroked"], roots, settings)
     unchanged = former.lines == train.lines and not former.numbers
     training = whole._replace(lists=train, former=None if unchanged else former)

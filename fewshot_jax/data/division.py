@@ -69,6 +69,15 @@ def scenes_of_test_classes(
     return sides.held
 
 
+def remedy(training: bool) -> str:
+    """Advises a user whose split leaves one side too few pictures for an episode."""
+    whole = "none to train on all of them and score nothing" if training else "all to score them"
+    return (
+        "The others are on the other side of the split into training and test pictures. Label "
+        f"more pictures, or set data.split={whole}."
+    )
+
+
 class _Sides:
     """Scenes on either side of a split, counted by class. True is the held-out side."""
 

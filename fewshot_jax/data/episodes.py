@@ -47,10 +47,11 @@ def with_enough_pictures(lists: Lists, needed: int) -> Lists:
     counts = {c: lists.size(c) for c in lists.names}
     short = ", ".join(f"{lists.names[c]} ({n})" for c, n in counts.items() if n < needed)
     pools = {c: pool for c, pool in lists.pools.items() if counts[c] >= needed}
+    fewer = " Or use fewer shots." if max(counts.values(), default=0) > 1 else ""
     require(
         pools,
         f"An episode needs {needed} pictures of a class, and every class has fewer: {short}. "
-        "Use fewer shots, another fold or more data.",
+        f"{lists.remedy}{fewer}",
     )
     if short:
         logging.getLogger(__name__).warning("Left out, with under %d pictures: %s", needed, short)

@@ -36,6 +36,7 @@ class Lists:
     originals: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # The numbers by which a version 1 run knows its classes, where they are not today's.
     numbers: Mapping[int, int] = dataclasses.field(default_factory=dict)
+    remedy: str = "Use another fold or more data."  # If no class has the pictures for an episode.
 
     def original(self, id_: str) -> str:
         """Is the same for all copies of one picture."""

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import logging
 import math
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -15,17 +16,19 @@ from fewshot_jax import backbones
 from fewshot_jax.config import differences, resolve
 from fewshot_jax.config.keys import Role
 from fewshot_jax.config.settings import Settings
-from fewshot_jax.data.records import encode_png
+from fewshot_jax.data.splits import SplitName
 from fewshot_jax.errors import listing, require
-from fewshot_jax.evaluation import evaluator, report
+from fewshot_jax.evaluation import report
 from fewshot_jax.evaluation.task import Task
-from fewshot_jax.experiment import sources
+from fewshot_jax.experiment import scoring, sources
 from fewshot_jax.experiment import workdir as workdirs
+from fewshot_jax.experiment.scoring import Judge, Results
+from fewshot_jax.experiment.tuning import Model
 from fewshot_jax.matching.task import Matching
 from fewshot_jax.models import limits, methods, model_folder
 from fewshot_jax.models.model_folder import ModelCard
 from fewshot_jax.models.predictor import Predictor
-from fewshot_jax.protocols import Examples, Method, Row, Tree, Variables
+from fewshot_jax.protocols import Method, Tree, Variables
 from fewshot_jax.runtime import devices, files, hosts, stopping, tensors, terminal
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.segmentation.task import Segmentation
@@ -44,12 +47,16 @@ def train_and_evaluate(
     """Trains or resumes, writes `workdir/model`, and returns the report.
 
     With a model `folder`, whose architecture `config` must describe, it fine-tunes that model.
-    A method without training is merely scored.
+    A method without training is merely scored. With `data.split=none` nothing is, and the report
+    is empty.
     """
     # First what is quick to check, since preparing the data may take long.
     settings, mesh = _read(config), devices.make_mesh()
     method = _build(settings)
     if not methods.trains(method):
+        logging.getLogger(__name__).info(
+            "%s has nothing to train, so it is only scored.", settings.method
+        )
         return evaluate(config, workdir, folder)
     require(settings.train.steps != 0, f"train.steps is 0, and {settings.method} needs at least 1.")
     hosts.on_first(lambda: workdirs.check_training(workdir, settings))
@@ -57,35 +64,41 @@ def train_and_evaluate(
     methods.shapes(method, settings)
     base = _matching_card(settings, folder) if folder else None
 
-    train, val, test = task_of(settings).open(settings, "train", "val", "test")
+    scored = settings.data.split != "none"
+    names: tuple[SplitName, ...] = ("train", "val", "test") if scored else ("train",)
+    train, *held_out = task_of(settings).open(settings, *names)
     train = workdirs.training_data(workdir, train)
     plan = settings.train
     steps = plan.steps or math.ceil(plan.epochs * train.epoch / plan.batch_size)
-    settings = settings.replace({"train.steps": steps})
+    settings = settings.replace(
+        {"train.steps": steps, "train.eval_every": plan.eval_every * scored}
+    )
     method = _build(settings)  # It may keep its config, and look for the steps there.
-    card = ModelCard(settings, train.classes, _choice(val, test), steps, None, train.pictures)
+    card = ModelCard(settings, train.classes, "last", steps, None, train.pictures)
     card = card.tuned_from(base) if base else card
-    for_training = train.for_training(steps, layout.own_pictures(plan.shots + plan.queries))
-    for_validation, for_testing = val.for_validation(), test.for_testing(card.training_pictures)
+    examples = train.for_training(steps, layout.own_pictures(plan.shots + plan.queries))
+    judge = Judge(Predictor.spread(method, settings, mesh), card, *held_out) if scored else None
 
     start = model_folder.read_variables(folder, method, settings) if folder else _backbone(settings)
-    _require_same_inputs(settings, start, train, val, test)
-    predictor = Predictor.spread(method, settings, mesh)
-
-    def validate(variables: Variables) -> dict[str, float]:
-        rows, _ = evaluator.evaluate(predictor.using(variables), val, for_validation)
-        return {name: x for name, x in val.summary(rows).items() if isinstance(x, float)}
+    _require_same_inputs(settings, start, train, *held_out)
+    test = judge.test if judge else None
 
     with _running(settings, workdir):
         hosts.on_first(lambda: workdirs.claim(workdir, settings, start, train, test))
+        validate, data = (judge.validate, judge.val.contents) if judge else (lambda _: {}, None)
         variables, step = loop.train(
-            method, start, for_training, validate, layout, settings, workdir, val.contents
+            method, start, examples, validate, layout, settings, workdir, data
         )
-        card = dataclasses.replace(card, step=step)
+        model = Model(dataclasses.replace(card, step=step), variables)
+        if not judge:
+            hosts.on_first(lambda: model_folder.save(workdir / "model", *model))
+            return {}
+        keep = settings.eval.keep_start and hosts.on_first(lambda: workdirs.may_keep_start(workdir))
+        rival = Model(base, start) if base and keep else None
         # First, since finite weights can still give no finite output, and must replace no model.
-        results = _score(card, variables, predictor, test, for_testing)
-        hosts.on_first(lambda: model_folder.save(workdir / "model", card, variables))
-        return _publish(workdir, test, workdir / "model", *results)
+        model, results = judge.conclude(model, rival)
+        hosts.on_first(lambda: model_folder.save(workdir / "model", *model))
+        return _publish(workdir, judge.test, workdir / "model", results)
 
 
 @terminal.root_logger_kept()
@@ -105,7 +118,7 @@ def evaluate(
     )
     hosts.on_first(lambda: workdirs.check_evaluation(workdir, settings, folder))
     require(
-        settings.eval.checkpoint == "last" or card.checkpoint != "last",
+        settings.eval.checkpoint == "last" or not card.checkpoint.startswith("last"),
         "This model is its run's last checkpoint. To replace it with the best one, repeat the "
         "training command with eval.checkpoint=best: nothing is trained again. To score it as it "
         "is, set eval.checkpoint=last.",
@@ -116,7 +129,8 @@ def evaluate(
     _require_same_inputs(settings, variables, test)
     predictor = Predictor.spread(method, settings, devices.make_mesh())
     with _running(settings, workdir):
-        return _publish(workdir, test, folder, *_score(card, variables, predictor, test, examples))
+        results = scoring.score(Model(card, variables), predictor, test, examples)
+        return _publish(workdir, test, folder, results)
 
 
 def _read(config: ConfigDict) -> Settings:
@@ -168,14 +182,6 @@ def _matching_card(settings: Settings, folder: Location) -> ModelCard:
     return card
 
 
-def _choice(val: Task, test: Task) -> str:
-    """Says how the model's checkpoint is chosen."""
-    if val.settings.eval.checkpoint == "last":
-        return "last"
-    split = "test" if val.held_out == test.held_out else "validation"
-    return f"best on the {split} {val.held_out[0]}"
-
-
 @contextlib.contextmanager
 def _running(settings: Settings, workdir: Location) -> Iterator[None]:
     """From here on a signal waits for the next step or batch, where all hosts can stop."""
@@ -184,36 +190,10 @@ def _running(settings: Settings, workdir: Location) -> Iterator[None]:
         yield
 
 
-def _score(
-    card: ModelCard, variables: Variables, predictor: Predictor, test: Task, examples: Examples
-) -> tuple[dict[str, Any], list[Row], bytes]:
-    """Returns the report, the rows behind it, and a PNG of some episodes."""
-    protocol = test.protocol(card, examples)  # It warns before the time is spent.
-    rows, sheet = evaluator.evaluate(predictor.using(variables), test, examples)
-    content = {
-        "method": card.settings.method,
-        "backbone": card.settings.backbone.name,
-        "settings": None if card.step is None else model_folder.experiment(card.settings),
-        "step": card.step,
-        "weights": tensors.digest(variables)[:12],
-        "data": test.contents[:12],
-        **test.summary(rows),
-        **test.intervals(rows),
-        **evaluator.cost(predictor, variables, test, examples),
-        "protocol": protocol,
-    }
-    return content, rows, encode_png(sheet)
-
-
 def _publish(
-    workdir: Location,
-    test: Task,
-    model: Location | None,
-    content: dict[str, Any],
-    rows: list[Row],
-    png: bytes,
+    workdir: Location, test: Task, model: Location | None, results: Results
 ) -> dict[str, Any]:
     own = hosts.on_first(lambda: workdirs.is_own_test(workdir, test))
-    written = hosts.on_first(lambda: report.write(workdir, content, rows, png, own))
+    written = hosts.on_first(lambda: report.write(workdir, *results, own))
     hosts.on_first(lambda: sources.write(workdir, written, test.settings, model))
     return written

@@ -82,18 +82,33 @@ def training_data(workdir: Location, train: Task) -> Task:
     return train
 
 
-def claim(workdir: Location, settings: Settings, start: Tree, train: Task, test: Task) -> None:
+def claim(
+    workdir: Location, settings: Settings, start: Tree, train: Task, test: Task | None
+) -> None:
     """Records the run, unless the workdir's run began from other weights or other data."""
     check_training(workdir, settings)  # Again: another run may have begun while the data was read.
-    digests = {"weights": tensors.digest(start), "data": train.contents, "test": test.contents}
+    digests = {
+        "weights": tensors.digest(start),
+        "data": train.contents,
+        "test": test and test.contents,
+    }
     if saved := _read(workdir):
         same = {
             "weights": saved["digests"]["weights"] == digests["weights"],
             "data": _trained_on(saved, train),
         }
         _refuse(workdir, [_CHANGED[key] for key in same if not same[key]])
-    content = {"config": settings.to_dict(), "digests": digests}
+    content = {"config": settings.to_dict(), "digests": digests, "began_as": _began_as(saved)}
     files.write_json(workdir / "config.json", "run", FORMAT_VERSION, content)
+
+
+def may_keep_start(workdir: Location) -> bool:
+    """A fine-tuning of the first release still ends with its own weights, which may be in use."""
+    return _began_as(_read(workdir)) > 1
+
+
+def _began_as(saved: dict[str, Any] | None) -> int:
+    return saved.get("began_as", saved["format_version"]) if saved else FORMAT_VERSION
 
 
 def is_own_test(workdir: Location, test: Task) -> bool:

@@ -42,6 +42,13 @@ def damaged(folder: Location, error: Exception) -> InputError:
     return InputError(f"{folder}/config.json is damaged ({error!r}). Restore it.")
 
 
+def method(folder: Location) -> str:
+    try:
+        return str(description(folder)["config"]["method"])
+    except (KeyError, TypeError) as error:
+        raise damaged(folder, error) from None
+
+
 def input_size(folder: Location) -> int:
     try:
         size = operator.index(description(folder)["config"]["image_size"])

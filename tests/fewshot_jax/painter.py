@@ -81,10 +81,11 @@ def registered():
 
 
 def run(workdir, *flags, of="painter"):
-    """Returns the report that the command wrote."""
+    """Returns the report that the command wrote, if any."""
     with registered():
         command.main(of, [f"--config={__file__}", f"--workdir={workdir}", *flags])
-    return json.loads(max(workdir.glob("reports/*.json")).read_text())
+    latest = max(workdir.glob("reports/*.json"), default=None)
+    return latest and json.loads(latest.read_text())
 
 
 def contents(folder):

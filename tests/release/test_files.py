@@ -165,6 +165,7 @@ def test_a_finished_run_on_own_data_trains_on():
     before = lines(log)
     assert run("by_class", "finished/by_class", "--config.train.steps=7")["step"] == 7
     assert lines(log)[:-1] == before
+    assert run("by_class", "finished/by_class", "--config.train.steps=7")["step"] == 7
 
 
 def test_records_are_read_as_they_were_stored():

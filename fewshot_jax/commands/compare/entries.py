@@ -95,7 +95,8 @@ def _joins(a: Run, b: Run) -> bool:
     """Two seeds of a fold must also have trained for as long, and met the same episodes."""
     if a.fold != b.fold:
         return alike(a, b)
-    as_long = a.step == b.step or a.protocol.get("checkpoint") != "last"  # The best is anywhere.
+    last = a.protocol.get("checkpoint", "").startswith("last")
+    as_long = a.step == b.step or not last  # The best is anywhere.
     return alike(a, b) and a.seed != b.seed and as_long and not unpaired(a, b)
 
 

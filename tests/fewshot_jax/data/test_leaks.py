@@ -262,3 +262,9 @@ def test_a_released_run_knows_its_data_without_labelmes_strokes(tmp_path):
     )
     # There y was class 0, and only a, b and c showed it.
     assert train.former.names_digest == files.digest([False, [(id_, 0) for id_ in "abc"]])
+
+
+def test_equal_lists_of_training_and_validation_pictures_are_named(tmp_path):
+    folders.voc(tmp_path, {id_: [0, 9] for id_ in "abc"}, train="a\nb\nc", val="a\nb\nc")
+    with pytest.raises(InputError, match="Every training picture is also a test picture"):
+        benchmarks.open_splits(folders.config("pascal", tmp_path), "train", "test")

@@ -85,13 +85,5 @@ def test_a_model_is_scored_on_the_benchmark_of_another_methods_config(tmp_path):
     assert (report["method"], report["protocol"]["image_size"]) == ("painter", 32)
     assert report["protocol"]["name"] == taft.eval.protocol == "taft"
 
-    with pytest.raises(SystemExit, match="is a model of painter"):
-        painter.run(tmp_path / "tuned", *flags, of="taft")
-    with pytest.raises(SystemExit, match="To set its own keys"):
-        painter.run(tmp_path / "set", *flags, "--mode=eval", "--config.model.rtol=0.1", of="taft")
-    with pytest.raises(SystemExit, match="trained for matching"):
-        painter.run(
-            tmp_path / "matched", *flags, "--config=spair", "--mode=eval", of="vat_matching"
-        )
     with pytest.raises(SystemExit, match="run of another model than prototype"):
         painter.run(trained, *TINY)
