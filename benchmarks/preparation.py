@@ -1,9 +1,10 @@
 """Measures how preparing records, and reading episodes, grow with the data set.
 
-    python benchmarks/preparation.py [--pictures N]
+    python benchmarks/preparation.py [--pictures N] [--large]
 
 Writes N and then 10 N pictures in the VOC and the COCO JSON layouts, and opens each in a fresh
 process. The pictures are synthetic, but have about COCO's size and number of polygon points.
+With --large, it writes folders of 9 MB TIFFs and of turned 12-megapixel photos instead.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import ExifTags, Image
 
 HEIGHT, WIDTH, OBJECTS, POINTS, EPISODES = 480, 640, 7, 25, 200
 
@@ -52,13 +54,26 @@ def write(root: Path, count: int) -> None:
         (root / f"ImageSets/Segmentation/{part}.txt").write_text("\n".join(map(str, range(count))))
 
 
-def measure(name: str, root: Path) -> dict[str, float]:
+def write_large(root: Path, count: int, suffix: str) -> None:
+    height, width = (1500, 2000) if suffix == "tif" else (3000, 4000)
+    rng, folder = np.random.default_rng(0), root / "thing"
+    folder.mkdir(parents=True)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 1 if suffix == "tif" else 6
+    for i in range(count):
+        noise = rng.integers(256, size=(height // 8, width // 8, 3), dtype=np.uint8)
+        picture = Image.fromarray(cv2.resize(noise, (width, height)))
+        picture.save(folder / f"{i}.{suffix}", exif=exif)
+        Image.fromarray(np.tri(height, width, dtype=bool)).save(folder / f"{i}.png")
+
+
+def measure(name: str, root: Path, count: int = EPISODES) -> dict[str, float]:
     from fewshot_jax.config import base_config, resolve
     from fewshot_jax.data import benchmarks
     from fewshot_jax.segmentation import examples
 
     config = base_config("benchmark")
-    config.data.name, config.data.root, config.eval.episodes = name, str(root), EPISODES
+    config.data.split = "all" if name == "custom" else "auto"
+    config.data.name, config.data.root, config.eval.episodes = name, str(root), count
     with tempfile.TemporaryDirectory() as config.data.prepared:
         start, cpu_start = time.perf_counter(), time.process_time()
         settings = resolve(config)
@@ -67,9 +82,11 @@ def measure(name: str, root: Path) -> dict[str, float]:
             "seconds": time.perf_counter() - start,
             "CPU seconds": time.process_time() - cpu_start,
             "peak MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,  # On Linux.
+            "records MiB": sum(p.stat().st_size for p in Path(config.data.prepared).rglob("*"))
+            / 2**20,
         }
         episodes, times = examples.for_testing(settings, split), []
-        for i in range(EPISODES):
+        for i in range(count):
             start = time.process_time()  # Other work on the machine moves this less.
             episodes[i]
             times.append(1000 * (time.process_time() - start))
@@ -79,16 +96,23 @@ def measure(name: str, root: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pictures", type=int, default=300, help="in the smaller data set")
-    count = parser.parse_args().pictures
+    parser.add_argument("--large", action="store_true", help="large files: try --pictures 5")
+    options = parser.parse_args()
+    count = options.pictures
     spawn = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as folder,
         concurrent.futures.ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh,
     ):
-        roots = {Path(folder, str(n)): n for n in (count, 10 * count)}
-        list(fresh.map(write, roots, roots.values()))
-        for name in ("pascal", "coco"):
-            small, large = fresh.map(measure, [name] * 2, roots)
+        counts = count, 10 * count
+        for name in ("tif", "jpg") if options.large else ("pascal", "coco"):
+            roots = [Path(folder, name, str(n)) for n in counts]
+            if options.large:
+                list(fresh.map(write_large, roots, counts, [name] * 2))
+                small, large = fresh.map(measure, ["custom"] * 2, roots, [5] * 2)
+            else:
+                list(fresh.map(write, roots, counts))
+                small, large = fresh.map(measure, [name] * 2, roots)
             print(f"{name}, {count} and {10 * count} pictures, load {os.getloadavg()[0]:.1f}")
             for key in small:
                 print(

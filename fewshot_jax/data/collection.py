@@ -106,7 +106,7 @@ def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Sou
     found = [(root.layout, _fingerprint(root)) for root in roots]
     stamp = f"{_READERS_VERSION} {mask_kind} {drawn_on} {found}"
     notes = {"names": names, "skipped": skipped, "stroked": stroked}
-    return Source("custom", list(items), read, stamp, notes=notes)
+    return Source("custom", list(items), read, stamp, notes=notes, upright=True)
 
 
 def numbering(root: Root) -> dict[str, int]:
@@ -138,7 +138,7 @@ def _picture(tree: Tree, item: Item) -> tuple[bytes, Frame]:
     pixels = read_picture(data or path)
     encoded = data or path.read_bytes()
     frame = Frame((pixels.shape[0], pixels.shape[1]), picture_orientation(encoded))
-    return encode_as(pixels, encoded), frame
+    return encode_as(pixels, encoded, upright=True), frame
 
 
 def _name(key: Any, root: Root) -> str:

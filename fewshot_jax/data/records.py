@@ -19,11 +19,12 @@ from tensorflow_datasets.proto import tf_example_pb2
 from tqdm import tqdm
 
 from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.reading import pictures
 from fewshot_jax.reading.masks import Mask
 from fewshot_jax.runtime import files
 
 FORMAT_VERSION = "1.0.0"
-_SHARD_SIZE = 256  # TFDS holds one shard in memory while it writes.
+_SHARD_SIZE = 256  # A copy to or from a bucket holds one shard in memory.
 ENCODED = tfds.features.Tensor(shape=(), dtype=np.bytes_)  # `Image` needs TensorFlow.
 _READ_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
@@ -62,6 +63,7 @@ class Source(NamedTuple):
     notes: dict[str, Any] | None = None
     form: Form | None = None
     shard_size: int | None = None  # A smaller one than usual, for large pictures.
+    upright: bool = False  # Whether EXIF turns its pictures. The published protocols ignore it.
 
 
 def array_digest(array: np.ndarray) -> str:
@@ -69,16 +71,18 @@ def array_digest(array: np.ndarray) -> str:
     return hashlib.sha256(str(array.shape).encode() + values.tobytes()).hexdigest()[:16]
 
 
-def picture_digest(encoded: bytes) -> str:
+def picture_digest(encoded: bytes, upright: bool = False) -> str:
     """Is of the pixels, which stay the same when a file's metadata or compression changes."""
     try:
-        return array_digest(decode_picture(encoded))
+        return array_digest(decode_picture(encoded, upright))
     except OSError:
         raise ValueError("its picture does not decode") from None
 
 
-def decode_picture(encoded: bytes) -> UInt8[np.ndarray, "h w 3"]:
-    return np.asarray(Image.open(io.BytesIO(encoded)).convert("RGB"))
+def decode_picture(encoded: bytes, upright: bool = False) -> UInt8[np.ndarray, "h w 3"]:
+    image = Image.open(io.BytesIO(encoded))
+    turn = pictures.pending_turn(image) if upright else 1
+    return np.ascontiguousarray(pictures.upright(np.asarray(image.convert("RGB")), turn))
 
 
 def encode_png(array: np.ndarray) -> bytes:
@@ -87,9 +91,11 @@ def encode_png(array: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def encode_as(pixels: UInt8[np.ndarray, "h w 3"], encoded: bytes) -> bytes:
+def encode_as(pixels: UInt8[np.ndarray, "h w 3"], encoded: bytes, upright: bool = False) -> bytes:
     """Keeps a file's own bytes, unless records would decode them to other pixels than these."""
-    return encoded if np.array_equal(decode_picture(encoded), pixels) else encode_png(pixels)
+    return (
+        encoded if np.array_equal(decode_picture(encoded, upright), pixels) else encode_png(pixels)
+    )
 
 
 def _decode_mask(encoded: bytes) -> Mask:
@@ -104,7 +110,7 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
 
     def __init__(self, source: Source, directory: Path) -> None:
         self._source = source
-        self.form = source.form or _with_masks(source.same_size)
+        self.form = source.form or _with_masks(source)
         self._faults: dict[str, list[str]] = {}
         super().__init__(data_dir=directory, file_format="array_record")
 
@@ -118,7 +124,7 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         self._source.start()
-        self.info.metadata.update(classes={}, digests={})
+        self.info.metadata.update(classes={}, digests={}, upright=self._source.upright)
         name, total, unit = self._source.name, len(self._source.ids), self.form.unit
         with tqdm(desc=f"Preparing {name}", total=total, unit=unit) as self._progress:
             super()._download_and_prepare(*args, **kwargs)
@@ -150,6 +156,7 @@ class LabelledPictures(tfds.core.dataset_builder.ShardBasedBuilder):
             else:
                 self.info.metadata["classes"][id_] = example.get("classes", [])
                 yield id_, example
+                example.clear()  # It is written, but TFDS would keep the whole shard to count it.
 
 
 def _explain(error: Exception, paths: Sequence[Path]) -> list[str]:
@@ -171,23 +178,24 @@ def _fault(path: Path) -> str | None:
     return None
 
 
-def _with_masks(same_size: bool) -> Form:
+def _with_masks(source: Source) -> Form:
     features = {
         "picture": ENCODED,
         "classes": tfds.features.Sequence(np.int32),
         "masks": tfds.features.Sequence(ENCODED),
         "void": ENCODED,
     }
-    return Form(features, functools.partial(_encode, same_size=same_size), _digests)
+    return Form(features, functools.partial(_encode, source), functools.partial(_digests, source))
 
 
-def _encode(record: Record, same_size: bool) -> dict[str, Any]:
+def _encode(source: Source, record: Record) -> dict[str, Any]:
     try:
-        shape = Image.open(io.BytesIO(record.picture)).size[::-1]
+        image = Image.open(io.BytesIO(record.picture))
     except OSError:
         raise ValueError("its picture does not decode") from None
+    shape = image.size if source.upright and pictures.pending_turn(image) > 4 else image.size[::-1]
     require(
-        shape == record.void.shape or not same_size,
+        shape == record.void.shape or not source.same_size,
         f"its picture is {shape} and its mask {record.void.shape}",
     )
     return {
@@ -198,10 +206,10 @@ def _encode(record: Record, same_size: bool) -> dict[str, Any]:
     }
 
 
-def _digests(example: dict[str, Any]) -> dict[str, str]:
+def _digests(source: Source, example: dict[str, Any]) -> dict[str, str]:
     masks = [("void", example["void"]), *zip(example["classes"], example["masks"], strict=True)]
     labels = {str(key): array_digest(_decode_mask(mask)) for key, mask in masks}
-    return {"picture": picture_digest(example["picture"]), **labels}
+    return {"picture": picture_digest(example["picture"], source.upright), **labels}
 
 
 def folder_name(source: Source) -> str:
@@ -250,6 +258,7 @@ class Records:
         kept = (id_ for id_ in source.ids if id_ in self.classes)
         self._positions = {id_: i for i, id_ in enumerate(kept)}
         self._stored: dict[int, int] = {}
+        self._upright: bool = builder.info.metadata.get("upright", False)
         self._opencv_agrees: dict[str, bool] = {}
         self._examples: Any = builder.as_data_source("records") if self.classes else []
         # The first release stored no digests.
@@ -307,14 +316,14 @@ class Records:
         its first result for each picture is held to the digest.
         """
         if encoded.startswith(b"\xff\xd8") and self._opencv_agrees.get(id_, True):
-            flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+            flags = cv2.IMREAD_COLOR | (0 if self._upright else cv2.IMREAD_IGNORE_ORIENTATION)
             if (picture := cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)) is not None:
                 picture = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB, picture)
                 if id_ not in self._opencv_agrees:
                     self._opencv_agrees[id_] = array_digest(picture) == self.picture_digest(id_)
                 if self._opencv_agrees[id_]:
                     return picture
-        return decode_picture(encoded)
+        return decode_picture(encoded, self._upright)
 
     def _fetch(self, source: Any, id_: str) -> Any:
         try:

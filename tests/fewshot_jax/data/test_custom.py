@@ -1,9 +1,8 @@
-import io
 import logging
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fewshot_jax.data import benchmarks, collection, records
 from fewshot_jax.errors import InputError
@@ -143,17 +142,20 @@ def test_nothing_usable_names_what_was_skipped(tmp_path):
         opened(tmp_path)
 
 
-def test_pictures_are_stored_upright_and_otherwise_untouched(tmp_path):
-    classes(tmp_path, cat=2)
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    with Image.open(tmp_path / "cat/0.jpg") as image:
-        image.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "cat/1.jpg", exif=exif)
-    found = Reading(tmp_path).records
-    assert found["cat/0"].picture == (tmp_path / "cat/0.jpg").read_bytes()
-    stored = np.asarray(Image.open(io.BytesIO(found["cat/1"].picture)))
-    assert stored.shape == (*folders.SHAPE, 3)
-    np.testing.assert_array_equal(stored, pictures.read_picture(tmp_path / "cat/1.jpg"))
+@pytest.mark.parametrize("suffix", ["jpg", "webp"])
+def test_turned_photos_are_stored_as_they_are_and_read_upright(tmp_path, suffix):
+    paths = {f"cat/{turn}": tmp_path / f"cat/{turn}.{suffix}" for turn in range(1, 9)}
+    for turn, path in enumerate(paths.values(), 1):
+        (exif := Image.Exif())[0x0112] = turn
+        with Image.open(picture(path, folders.SHAPE[:: -1 if turn > 4 else 1])) as image:
+            image.copy().save(path, exif=exif)
+        save(path.with_suffix(".png"), blocks(255))
+    prepared = opened(tmp_path, data__drawn_on="upright")[0].records
+    for id_, path in paths.items():
+        shown = np.asarray(ImageOps.exif_transpose(Image.open(path)))
+        assert prepared.example(id_)["picture"] == path.read_bytes()
+        assert prepared.picture_digest(id_) == records.array_digest(shown)
+        np.testing.assert_equal(prepared.read(id_, 0)[:2], (shown, blocks(1)))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import cv2
 import numpy as np
@@ -62,6 +63,20 @@ def test_a_jpeg_is_read_as_pillow_stores_it_whatever_opencv_gives(
     monkeypatch.setattr(cv2, "cvtColor", lambda *x: convert(*x) ^ skew)
     for _ in range(2):
         np.testing.assert_array_equal(prepared.read("0", 3)[0], expected)
+
+
+def test_preparation_holds_a_few_pictures_however_many_a_shard_has(tmp_path):
+    def read(id_):
+        held.append(tracemalloc.get_traced_memory()[0])
+        return record("0")._replace(picture=record("0").picture + bytes(size))
+
+    held, size = [], 2**20
+    tracemalloc.start()
+    try:
+        Records(source(read, 20, shard_size=20), tmp_path)
+    finally:
+        tracemalloc.stop()
+    assert held[-1] - held[2] < size
 
 
 def test_void_is_decoded_only_on_request(tmp_path):
