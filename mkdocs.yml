@@ -44,6 +44,7 @@ nav:
       - api.md
       - configuration.md
       - layouts.md
+      - formats.md
       - masks.md
       - data.md
       - evaluation.md

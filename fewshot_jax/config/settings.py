@@ -72,7 +72,10 @@ class Data:
     layout: str = _segmentation("auto", Role.TRAINING)
     pictures: str | None = _segmentation(None, Role.NEITHER)  # Found by their names.
     masks: str | None = _segmentation(None, Role.NEITHER)
-    mask_kind: str = _segmentation("auto", Role.TRAINING, ("auto", "binary", "ids", "colours"))
+    mask_kind: str = _segmentation(
+        "auto", Role.TRAINING, ("auto", "binary", "ids", "colours", "trimap")
+    )
+    bands: str | None = _segmentation(None, Role.NEITHER)  # Red, green and blue, as in "5,3,2".
     drawn_on: str = _segmentation("auto", Role.NEITHER, ("auto", "upright", "stored"))
     split: str = _segmentation("auto", Role.SPLIT, ("auto", "classes", "pictures", "all", "none"))
     test_classes: str | None = _key(None, Role.SPLIT)  # Those of `fold`.

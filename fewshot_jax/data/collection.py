@@ -14,7 +14,13 @@ from fewshot_jax.reading import layouts
 from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
 from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated
 from fewshot_jax.reading.layouts.tree import Tree, stem
-from fewshot_jax.reading.pictures import Undecodable, picture_orientation, read_picture
+from fewshot_jax.reading.pictures import (
+    Bands,
+    Undecodable,
+    check_bands,
+    picture_orientation,
+    read_picture,
+)
 from fewshot_jax.runtime import documents, files
 
 _READERS_VERSION = 5  # Raise it when the same files would give other records.
@@ -67,7 +73,9 @@ def told_apart(roots: Sequence[Root]) -> list[Root]:
     ]
 
 
-def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Source:
+def source(
+    roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto", bands: Bands = None
+) -> Source:
     """Its notes hold the classes' `names` by number, and the files that reading `skipped`.
 
     They also list, by id, the classes that are `stroked` there and nothing more.
@@ -87,7 +95,7 @@ def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Sou
         root, item = items[id_]
         reading = item.picture
         try:
-            encoded, frame = _picture(root.tree, item)
+            encoded, frame = _picture(root.tree, item, bands)
             reading = item.annotation
             masks, void = item.draw(frame._replace(drawn_on=drawn_on))
         except Skip as skip:
@@ -104,7 +112,7 @@ def source(roots: Sequence[Root], mask_kind: str, drawn_on: str = "auto") -> Sou
         return None
 
     found = [(root.layout, _fingerprint(root)) for root in roots]
-    stamp = f"{_READERS_VERSION} {mask_kind} {drawn_on} {found}"
+    stamp = f"{_READERS_VERSION} {mask_kind} {drawn_on} {check_bands(bands)} {found}"
     notes = {"names": names, "skipped": skipped, "stroked": stroked}
     return Source("custom", list(items), read, stamp, notes=notes, upright=True)
 
@@ -128,14 +136,14 @@ def _fingerprint(root: Root) -> str:
     return files.digest([places, fingerprint(root.tree.paths[name] for name in names)])
 
 
-def _picture(tree: Tree, item: Item) -> tuple[bytes, Frame]:
+def _picture(tree: Tree, item: Item, bands: Bands) -> tuple[bytes, Frame]:
     path = tree.paths[item.picture]
     if not path.is_file():
         raise Skip(NO_PICTURE)  # A broken link.
     if not tree.paths[item.annotation].is_file():
         raise Skip(NO_MASK)
     data = item.embedded() if item.embedded else None
-    pixels = read_picture(data or path)
+    pixels = read_picture(data or path, bands)
     encoded = data or path.read_bytes()
     frame = Frame((pixels.shape[0], pixels.shape[1]), picture_orientation(encoded))
     return encode_as(pixels, encoded, upright=True), frame

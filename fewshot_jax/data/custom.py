@@ -42,7 +42,8 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
     for root in roots:
         skipped = listing(_skipped([root], {}))
         require(root.items, f"{root.tree.root} has no picture with a mask:{skipped}")
-    records = splits.prepare(settings, collection.source(roots, data.mask_kind, data.drawn_on))
+    source = collection.source(roots, data.mask_kind, data.drawn_on, data.bands)
+    records = splits.prepare(settings, source)
     items = {root.prefix + id_: item for root in roots for id_, item in root.items.items()}
     originals = copies.originals(records, {id_: x.picture.name for id_, x in items.items()})
     found = splits.lists_from_masks(records, _number_by_name(records))

@@ -93,9 +93,11 @@ def encode_png(array: np.ndarray) -> bytes:
 
 def encode_as(pixels: UInt8[np.ndarray, "h w 3"], encoded: bytes, upright: bool = False) -> bytes:
     """Keeps a file's own bytes, unless records would decode them to other pixels than these."""
-    return (
-        encoded if np.array_equal(decode_picture(encoded, upright), pixels) else encode_png(pixels)
-    )
+    heic = encoded[4:11] == b"ftyphei"  # Pillow opens it only where a plugin has been registered.
+    with contextlib.suppress(*_READ_ERRORS):
+        if not heic and np.array_equal(decode_picture(encoded, upright), pixels):
+            return encoded
+    return encode_png(pixels)
 
 
 def _decode_mask(encoded: bytes) -> Mask:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading import paints, pictures
+from fewshot_jax.reading import paints, patterns, pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.paints import BLACK, GREY, WHITE, Codes
 
@@ -19,7 +19,7 @@ Mask = Bool[np.ndarray, "h w"]
 Colour = tuple[int, int, int]
 Key = int | Colour | str
 
-KINDS = ("auto", "binary", "ids", "colours")
+KINDS = ("auto", "binary", "ids", "colours", "trimap")
 LOSSY = ("JPEG", "MPO")
 MAX_MASK_PIXELS = 2_000_000_000  # Over all classes, at a byte each.
 MAX_OUTLINE = 10_000_000  # In pixels. pycocotools takes 40 bytes for each.
@@ -29,6 +29,8 @@ WRITER = "fewshot-jax"  # Marks our own results, which are of the upright pictur
 _LOG = logging.getLogger(__name__)
 _VOID_COLOUR = 0xE0E0C0  # VOC's.
 _VOID_IDS = (255, 65535)
+_NUMBERED = "%s may number %d objects, and is read as %s. If that is wrong, its mask kind is %s."
+_MANY = 33  # Compact areas that each have a value of their own are objects, from this many on.
 _CLEAR = -1  # The code of a transparent pixel.
 
 
@@ -78,7 +80,7 @@ def read_mask(
     request = _Request(pictures.describe(source, "mask"), kind, code)
     reading, upright = _read(source, request)
     codes = fit(reading.codes, shape, request.name, orientation, "upright" if upright else drawn_on)
-    kind = reading.kind if kind == "auto" else kind
+    kind = reading.kind if kind in ("auto", "trimap") else kind
     classes = np.setdiff1d(np.unique(codes), [*reading.background, *reading.void]).tolist()
     masks: dict[Key, Mask]
     if kind == "binary":
@@ -134,6 +136,8 @@ def _indices(image: Image.Image, request: _Request) -> _Reading | None:
     if request.kind == "ids" or (len(entries) > 1 and (entries == entries[0]).all()):
         return _greys(indices.astype(np.int32), request, lossy=False)
     holds_ids = not found.blurred and _holds_ids(found.values, entries)
+    if holds_ids and (request.kind == "trimap" or len(entries) > _MANY):
+        return _greys(indices.astype(np.int32), request, lossy=False)
     return _ids(indices, found) if holds_ids else None
 
 
@@ -154,11 +158,14 @@ def _holds_ids(used: paints.Values, entries: UInt8[np.ndarray, "values channels"
     for empty in ((entries[:, 3:] == 0).any(-1), colours == BLACK, colours == WHITE):
         if (indices := used[empty & (used != 255)]).size:
             return bool(indices[0] == 0)
-    return True
+    return patterns.map_start(colours, slack=0) in (None, colours[0])
 
 
 def _pixels(array: np.ndarray, request: _Request, lossy: bool) -> _Reading:
     pixels = pictures.channels_last(array, request.name)
+    require(
+        np.isfinite(pixels).all(), f"{request.name} holds NaN or infinity. Replace those values."
+    )
     if pixels.dtype.kind == "f" and (pixels % 1).any():
         return _fractions(pixels, request)
     if pixels.shape[2] > 1 and pixels.dtype.kind in "bf":
@@ -176,10 +183,10 @@ def _pixels(array: np.ndarray, request: _Request, lossy: bool) -> _Reading:
         colour = colour.max(-1, keepdims=True)  # Channels that were rounded apart still mean 1.
     if (colour == colour[..., :1]).all():
         grey = colour[..., 0].astype(np.int32 if colour.itemsize < 4 else np.int64)
-        return _greys(grey, request, lossy)
+        return _greys(grey, request, lossy, deep=colour.itemsize > 1)
     reading = _colours(_codes(colour, request), request, lossy)  # Names a photo as such.
     require(
-        request.kind != "ids",
+        request.kind not in ("ids", "trimap"),
         f"{request.name} holds colours, not ids. Set data.mask_kind to colours or auto.",
     )
     return reading
@@ -237,9 +244,15 @@ def _layer(codes: Codes, painted: Mask, request: _Request) -> _Reading:
     return _Reading("colours", codes, (_CLEAR, request.background), (_VOID_COLOUR,))
 
 
-def _greys(grey: Codes, request: _Request, lossy: bool) -> _Reading:
+def _greys(grey: Codes, request: _Request, lossy: bool, deep: bool = False) -> _Reading:
     found = paints.census(grey)
-    values = found.values
+    values, free = found.values, request.kind != "ids" and not lossy
+    if free and (objects := _objects(grey, found, request, 8 if deep else _MANY)):
+        return objects
+    if free and (
+        (request.kind == "trimap" and not found.blurred) or patterns.is_trimap(grey, found)
+    ):
+        return _trimap(grey, found, request)
     if request.kind == "ids" and not lossy and (len(values) <= 32 or not found.blurred):
         return _ids(grey, found)
     if lossy or found.blurred:
@@ -252,8 +265,8 @@ def _greys(grey: Codes, request: _Request, lossy: bool) -> _Reading:
         require(
             request.kind == "binary",
             f"{request.name} is ambiguous: it has the greys {', '.join(map(str, values))}. Set "
-            "data.mask_kind to ids if white is void, to colours if each grey is a class, or to "
-            "binary if the bright half is one object.",
+            "data.mask_kind to ids if white is void, to colours if each grey is a class, to "
+            "trimap if grey is void, or to binary if the bright half is one object.",
         )
         return _binary(grey >= 128)
     return _ids(grey, found)
@@ -266,7 +279,7 @@ def _blurred_greys(grey: Codes, request: _Request, lossy: bool) -> _Reading:
     if not grey.any():
         return reading
     require(
-        request.kind != "ids" and codes.max() > 32 * GREY,
+        request.kind not in ("ids", "trimap") and codes.max() > 32 * GREY,
         f"{request.name} has values that JPEG or resizing has blurred, so they are no longer "
         "ids. Export it again as PNG, resized by nearest neighbour if at all.",
     )
@@ -292,8 +305,32 @@ def _evenly_spaced(values: paints.Values) -> bool:
     return bool(values[0] >= 0 and 1 < len(steps) < 9 and np.ptp(steps) <= 2)
 
 
-def _binary(mask: Mask) -> _Reading:
-    return _Reading("binary", mask.astype(np.int32))
+def _binary(mask: Mask, void: Mask | bool = False) -> _Reading:
+    return _Reading("binary", np.where(void, -1, mask.astype(np.int32)), void=(-1,))
+
+
+def _objects(ids: Codes, found: paints.Census, request: _Request, least: int) -> _Reading | None:
+    """Joins numbered objects into one class. Fewer than `least` may as well be classes."""
+    if not patterns.numbers_objects(ids, found):
+        return None
+    count, used = np.count_nonzero(found.values > 0), set(found.values.tolist())
+    if request.kind == "auto":
+        way, other = ("one class", "ids or colours") if count >= least else ("classes", "binary")
+        _LOG.warning(_NUMBERED, request.name, count, way, other)
+    void = [v for v in _VOID_IDS if not {v - 1, v + 1} & used]  # Unless the numbers reach it.
+    joined = count >= least or request.kind == "binary"
+    return _binary(ids > 0, np.isin(ids, void) | (ids < 0)) if joined else None
+
+
+def _trimap(grey: Codes, found: paints.Census, request: _Request) -> _Reading:
+    values = set(found.values.tolist())
+    if values <= {1, 2, 3}:
+        return _binary(grey == 1, grey == 3)
+    require(
+        not values & {1, 2, 3} and len(values - {0, 255}) <= 1,
+        f"{request.name} is no trimap, which has 1, 2 and 3, or black, one grey and white.",
+    )
+    return _binary(grey == 255, grey % 255 > 0)
 
 
 def _ids(ids: Codes, found: paints.Census) -> _Reading:
@@ -320,6 +357,10 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
     )
     codes = paints.sharpen(codes, found, among)
     background = _background(codes, among, request, slack=0 if crisp else 8)
+    if crisp and request.kind == "auto" and len(among) > _MANY:
+        ids = np.where(codes == background, 0, codes + 65537)  # Clear of the void ids.
+        if objects := _objects(ids, paints.census(ids), request, _MANY):
+            return objects
     void = {_VOID_COLOUR} - {background}
     kind = "binary" if len(set(among.tolist()) - {background} - void) <= 1 else "colours"
     if kind == "colours" and not crisp:
@@ -332,6 +373,9 @@ def _background(codes: Codes, among: paints.Paints, request: _Request, slack: in
     if request.kind == "colours":
         return paints.match(among, request.background, slack)
     black, white = paints.match(among, BLACK, slack), paints.match(among, WHITE, slack)
+    plain = black in among or (slack and white in among)
+    if not plain and (start := patterns.map_start(among, slack)) is not None:
+        return start
     if len(among) == 1:
         return black
     border = np.unique(np.concatenate([codes[0], codes[-1], codes[:, 0], codes[:, -1]])).tolist()

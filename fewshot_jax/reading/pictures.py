@@ -2,47 +2,114 @@
 
 import contextlib
 import io
+import logging
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import ExifTags, Image, ImageCms
 
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading.contrast import Pixels, eight_bits, levels, limits
+from fewshot_jax.reading.scans import Scan, Undecodable, open_image
 
 Source = Path | bytes | Image.Image | np.ndarray
+Bands = Sequence[int] | str | None
 
 MAX_PIXELS = 80_000_000
 # What marks a file as a picture. Where two share a stem, the earlier one has the annotation.
 SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic"),
+    *(".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif", ".dcm", ".dicom", ".jp2"),
     *(".tif", ".tiff", ".bmp", ".gif", ".png"),
 )
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels. Scale it down, or cut it into tiles."
+_CHOOSE = "with --bands, or with data.bands in training"
+_LOG = logging.getLogger(__name__)
 
 
-class Undecodable(InputError):
-    """A file that is damaged, or is no picture. Data sets skip it."""
+def read_picture(source: Source, bands: Bands = None) -> UInt8[np.ndarray, "h w 3"]:
+    """`bands` are those to show as red, green and blue, or the one to show as grey, from 1."""
+    name, chosen = describe(source, "picture"), check_bands(bands)
+    if isinstance(source, np.ndarray):
+        return _rgb(channels_last(source, name, many=True), chosen, name, None)
+    with opened(source, name) as image:
+        return _rgb(_decoded(image, name), chosen, name, image)
 
 
-def read_picture(source: Source) -> UInt8[np.ndarray, "h w 3"]:
-    name = describe(source, "picture")
-    colour, alpha = split_alpha(eight_bits(read_pixels(source, name), name))
+def check_bands(bands: Bands) -> tuple[int, ...]:
+    """Takes numbers, or text such as `5,3,2`. None and nothing mean the usual bands."""
+    text = bands if isinstance(bands, str) else ",".join(map(str, np.array(bands).flat))
+    words = text.replace(" ", "").split(",") if text and bands is not None else []
+    require(
+        len(words) <= 3 and all(word.isdecimal() and int(word) > 0 for word in words),
+        f"The bands {bands!r} are not one to three numbers from 1 up, such as 5,3,2.",
+    )
+    return tuple(map(int, words))
+
+
+def _rgb(
+    pixels: Pixels, bands: tuple[int, ...], name: str, image: Image.Image | None
+) -> UInt8[np.ndarray, "h w 3"]:
+    count, last = pixels.shape[2], max(bands, default=0)
+    require(last <= count, f"{name} has no band {last}, as it has {count}. Choose {_CHOOSE}.")
+    alpha = None
+    if bands:
+        pixels = pixels[..., np.subtract(bands, 1)]
+    elif _ends_in_alpha(pixels, image):
+        pixels, alpha = pixels[..., :-1], eight_bits(pixels[..., -1].astype(np.float32), name)
+    if pixels.shape[2] > 3:
+        _LOG.warning("%s has %d bands, and 1, 2 and 3 are read. Choose %s.", name, count, _CHOOSE)
+    colour = pixels[..., :3]
+    if isinstance(image, Scan):
+        colour = levels(image.window(colour) if image.window else colour, image.missing)
+        colour = 255 - colour if image.inverted else colour
+    colour = levels(colour)
+    if colour.shape[2] == 2:
+        colour = np.pad(colour, [(0, 0), (0, 0), (0, 1)])
     if alpha is not None:
         ink = (255 - colour).astype(np.uint16) * alpha[..., None]
         colour = (255 - (ink + 127) // 255).astype(np.uint8)  # On white.
     return np.broadcast_to(colour, (*colour.shape[:2], 3)).copy()
 
 
+def _ends_in_alpha(pixels: Pixels, image: Image.Image | None) -> bool:
+    """Programs call any fourth band alpha. In maps and measurements it must also look like it."""
+    count, last = pixels.shape[2], pixels[..., -1]
+    if count == 1 or not (image.has_transparency_data if image else count in (2, 4)):
+        return False
+    if last.max() in (1, 255, 65535) and (last == last.max()).sum() > np.count_nonzero(last) / 2:
+        return True
+    measured = (image and image.info.get("mapped")) or not np.isfinite(last).all()
+    return not measured and limits(pixels[..., :-1]) in ((0, 1), (0, 255), (0, 65535))
+
+
 def read_pixels(source: Source, name: str) -> Shaped[np.ndarray, "h w channels"]:
-    """Returns what a source shows, upright, at its own depth and with any alpha."""
+    """Returns a mask's grey or RGB, upright, at its own depth and with any alpha."""
     if isinstance(source, np.ndarray):
         return channels_last(source, name)
     with opened(source, name) as image:
-        turn = pending_turn(image)
-        return channels_last(upright(shown(image), turn), name)
+        pixels = _decoded(image, name)
+        require(
+            pixels.shape[2] in (1, 3) or image.mode != "F",
+            f"{name} has {pixels.shape[2]} bands. Give a mask as one band of ids, or as RGB.",
+        )
+        return channels_last(pixels[..., :3] if image.mode == "RGB" else pixels, name)
+
+
+def _decoded(image: Image.Image, name: str) -> Shaped[np.ndarray, "h w channels"]:
+    if (pages := image.info.get("pages", 1)) > 1:
+        _LOG.warning("%s has %d pages, and only the first is read.", name, pages)
+    turn = pending_turn(image)
+    pixels = np.atleast_3d(upright(shown(image), turn))
+    require(pixels.dtype.kind in "buif", f"{name} holds {pixels.dtype} values. Give real ones.")
+    deep_colour = pixels.dtype == np.uint16 and pixels.shape[2] > 1 and image.mode != "F"
+    missing = getattr(image, "missing", np.nan)
+    if deep_colour and limits(split_alpha(pixels)[0], missing) == (0, 65535):
+        return (pixels >> 8).astype(np.uint8)  # Exactly what Pillow shows.
+    return pixels
 
 
 def picture_shape(path: Path | bytes, name: str = "") -> tuple[int, int]:
@@ -75,30 +142,28 @@ def check_size(shape: tuple[int, ...], name: str) -> None:
 
 @contextlib.contextmanager
 def opened(source: Path | bytes | Image.Image, name: str) -> Iterator[Image.Image]:
-    """Pillow decodes lazily, so this also explains what fails inside the block."""
+    """Decoding is lazy, so this also explains what fails inside the block."""
     try:
-        with _open(source) as image:
-            check_size((image.height, image.width), name)
-            yield image
-    except InputError:
+        with contextlib.ExitStack() as stack:
+            if not isinstance(source, Image.Image):  # That is the caller's to close.
+                file = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+                source = open_image(stack.enter_context(file), name)
+            check_size((source.height, source.width), name)
+            yield source
+    except (InputError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputError(f"{name} is {_TOO_LARGE}") from None
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{name} cannot be opened ({error.strerror}). Check the path.") from None
-    except (OSError, ValueError, SyntaxError, EOFError):
+    except Exception as error:  # Given a damaged file, the decoders raise every kind.
+        foreign = isinstance(error, Image.UnidentifiedImageError) and Path(name).suffix.lower()
+        cause = "it is damaged, or is not a picture"
+        if foreign and foreign not in SUFFIXES:
+            cause = "its format is not one of those in docs/formats.md"
         raise Undecodable(
-            f"{name} does not decode: it is damaged, or is not a picture. "
-            "Save it again as PNG or JPEG."
-        ) from None
-
-
-def _open(source: Path | bytes | Image.Image) -> contextlib.AbstractContextManager[Image.Image]:
-    if isinstance(source, Image.Image):
-        return contextlib.nullcontext(source)  # It is the caller's to close.
-    Image.init()
-    formats = [name for name in Image.ID if name != "EPS"]  # Pillow would run Ghostscript on it.
-    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, "r", formats)
+            f"{name} does not decode: {cause}. Save it again as PNG or JPEG."
+        ) from error
 
 
 def _orientation(image: Image.Image) -> int:
@@ -123,7 +188,11 @@ def upright(pixels: Shaped[np.ndarray, "..."], orientation: int) -> Shaped[np.nd
 
 def shown(image: Image.Image) -> Shaped[np.ndarray, "h w *channels"]:
     """Returns grey or RGB at the file's own depth, with alpha if it has any."""
-    if image.mode.startswith(("I", "F")):  # `convert` would clip these to 255.
+    file, tiles = getattr(image, "fp", None), getattr(image, "tile", ())
+    if image.format == "PNG" and file and tiles and tiles[0].args[:-4] in ("LA", "RGB", "RGBA"):
+        file.seek(0)  # It is 16-bit colour, of which Pillow would drop the lower half.
+        return imagecodecs.png_decode(file.read())
+    if isinstance(image, Scan) or image.mode.startswith(("I", "F")):  # `convert` would clip these.
         return np.asarray(image)
     if image.has_transparency_data:
         return np.asarray(image.convert("RGBA"))
@@ -136,18 +205,18 @@ def shown(image: Image.Image) -> Shaped[np.ndarray, "h w *channels"]:
     return np.asarray(image if image.mode in ("1", "L", "RGB") else image.convert("RGB"))
 
 
-def channels_last(array: np.ndarray, name: str) -> Shaped[np.ndarray, "h w channels"]:
+def channels_last(
+    array: np.ndarray, name: str, many: bool = False
+) -> Shaped[np.ndarray, "h w channels"]:
+    """With `many`, it takes any number of bands that cannot be a channels-first width."""
+    most = max(4, min(array.shape[:2], default=0) - 1) if many else 4
     require(
         array.dtype.kind in "buif"
-        and (array.ndim == 2 or (array.ndim == 3 and 0 < array.shape[2] < 5)),
+        and (array.ndim == 2 or (array.ndim == 3 and 0 < array.shape[2] <= most)),
         f"{name} is an array of {array.dtype} with shape {array.shape}. "
-        "Give numbers of shape (height, width), or (height, width, channels) with 1 to 4 channels.",
+        "Give numbers of shape (height, width), or (height, width, channels) with channels last.",
     )
     check_size(array.shape, name)
-    require(
-        array.dtype.kind != "f" or np.isfinite(array).all(),
-        f"{name} holds NaN or infinity. Replace those values.",
-    )
     return np.atleast_3d(array)
 
 
@@ -155,20 +224,3 @@ def split_alpha(
     pixels: Shaped[np.ndarray, "h w channels"],
 ) -> tuple[Shaped[np.ndarray, "h w colours"], Shaped[np.ndarray, "h w"] | None]:
     return (pixels, None) if pixels.shape[2] % 2 else (pixels[..., :-1], pixels[..., -1])
-
-
-def eight_bits(pixels: Shaped[np.ndarray, "*shape"], name: str) -> UInt8[np.ndarray, "*shape"]:
-    if pixels.dtype == np.uint8:
-        return pixels
-    low, high = float(pixels.min()), float(pixels.max())
-    if pixels.dtype.kind in "bf" and high < 1.5:  # Resampling overshoots a little.
-        white = 1
-    elif (pixels.dtype.kind, pixels.dtype.itemsize) == ("u", 2) or high > 1.5 * 255:
-        white = 65535
-    else:
-        white = 255
-    require(
-        low >= -0.25 * min(white, high) and high < 1.5 * white,
-        f"{name} has values from {low:g} to {high:g}. Scale them to 0–1 or 0–255.",
-    )
-    return (pixels.astype(np.float32) * (255 / white) + 0.5).clip(0, 255).astype(np.uint8)

@@ -2,6 +2,7 @@ import logging
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from fewshot_jax.data import benchmarks, collection, records
@@ -170,7 +171,7 @@ def test_a_bad_mask_stops_at_once(tmp_path, monkeypatch, spoil, message):
     spoil(classes(tmp_path, cat=3) / "cat/0.png")
     read = []
     monkeypatch.setattr(
-        collection, "read_picture", lambda path: read.append(path) or pictures.read_picture(path)
+        collection, "read_picture", lambda *a: read.append(a[0]) or pictures.read_picture(*a)
     )
     with pytest.raises(InputError, match=rf"cat/0\.png.*{message}"):
         opened(tmp_path)
@@ -222,3 +223,16 @@ def test_unknown_and_several_layouts(tmp_path):
 def test_bad_settings(tmp_path, root, values, message):
     with pytest.raises(InputError, match=message):
         opened(root.format(classes(tmp_path, a=1)), **values)
+
+
+def test_records_hold_the_chosen_bands(tmp_path):
+    rng = np.random.default_rng(0)
+    scenes = {f"roof/{i}": rng.integers(0, 256, (*folders.SHAPE, 5), np.uint8) for i in range(2)}
+    for id_, bands in scenes.items():
+        save(tmp_path / f"{id_}_mask.png", blocks(255))
+        tifffile.imwrite(tmp_path / f"{id_}.tif", bands / 255, planarconfig="contig")
+    for text, indices in [("5,3,2", [4, 2, 1]), (None, [0, 1, 2])]:
+        config = folders.config("custom", tmp_path, data__split="all", data__bands=text)
+        (split,) = benchmarks.open_splits(config, "test")
+        for id_, bands in scenes.items():
+            np.testing.assert_array_equal(split.records.read(id_, 0)[0], bands[..., indices])
