@@ -1,5 +1,6 @@
 """Reads one support, and says by which id, colour or name its mask knows each class."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Sequence
@@ -7,13 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
-from jaxtyping import Bool, UInt8
 from PIL import Image
 
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.inference import views
+from fewshot_jax.inference.views import View
 from fewshot_jax.reading import labelme, paints, pictures
 from fewshot_jax.reading.masks import BLUR, LOSSY, Colour, Key, Labels, Mask, Photo, read_mask
-from fewshot_jax.reading.squashing import resize_mask, squash_mask, squash_picture
+from fewshot_jax.reading.squashing import resize_mask
+from fewshot_jax.runtime import files
 from fewshot_jax.runtime.files import user_path
 
 Source = Path | Image.Image | np.ndarray
@@ -24,14 +27,34 @@ _LOG = logging.getLogger(__name__)
 
 
 class Support(NamedTuple):
-    """At the model's input size, so that only one support at a time is held at its own."""
+    """What is kept of a pair. Only one at a time is held at its own size."""
 
-    picture: UInt8[np.ndarray, "s s 3"]
-    masks: dict[Key, Mask]  # None is empty. A binary mask is id 1.
+    shape: tuple[int, int]  # Its picture's.
+    views: tuple[View, ...]  # A binary mask is id 1. One that marks only void has no view.
     palette: dict[int, Colour]  # The file's own, where its indices are the ids.
     blurred: bool  # Whether colours may be a few levels off.
-    only_void: bool  # Whether void is all that is marked.
     mask_name: str
+
+    @property
+    def keys(self) -> list[Key]:
+        return [*dict.fromkeys(key for view in self.views for key in view.subjects)]
+
+    @property
+    def picture_digest(self) -> str:
+        return files.digest([_digest(view.picture) for view in self.views])
+
+    @property
+    def digest(self) -> str:
+        """Identifies all that the model is given of it."""
+        marks = [
+            (view.side, view.subjects, [(key, _digest(mask)) for key, mask in view.masks.items()])
+            for view in self.views
+        ]
+        return files.digest([self.shape, self.picture_digest, marks])
+
+
+def _digest(array: np.ndarray) -> tuple[tuple[int, ...], str]:
+    return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
 
 
 def as_source(value: Any) -> Source:
@@ -68,9 +91,9 @@ def read(number: int, pair: Sequence[Any], size: int, kind: str, drawn_on: str) 
         key = labels.paint or _tint(mask, masks[1]) or _tint(mask, masks[1], orientation) or 1
         masks, blurred = {key: masks[1]}, labels.paint is None
     name = pictures.describe(mask, f"mask of support {number}")
-    masks = {key: _squash(area, size, name) for key, area in masks.items()}
-    only_void = not masks and bool(labels.void.any())
-    return Support(squash_picture(picture, size), masks, palette, blurred, only_void, name)
+    seen = () if not masks and labels.void.any() else views.of(picture, masks, size)
+    _warn_if_small(seen, name, size)
+    return Support(shape, seen, palette, blurred, name)
 
 
 def _is_labelme(source: Source) -> TypeGuard[Path]:
@@ -84,19 +107,15 @@ def _embedded(image: Path, mask: Source) -> bytes:
     raise InputError(f"{image} has no picture inside. Give the picture's own file.")
 
 
-def _squash(mask: Mask, size: int, name: str) -> Bool[np.ndarray, "s s"]:
-    squashed = squash_mask(mask, size)
-    area = np.count_nonzero(mask)
-    if area < _SMALL * mask.size or not squashed.any():
-        _LOG.warning(
-            "%s has a class of only %d pixels, which the model may miss at its input of %d × %d. "
-            "Crop supports and queries closer to it.",
-            *(name, area, size, size),
-        )
-    if not squashed.any():  # It fell between the samples: keep the cells that it touches.
-        rows, columns = np.nonzero(mask)
-        squashed[rows * size // mask.shape[0], columns * size // mask.shape[1]] = True
-    return squashed
+def _warn_if_small(seen: Sequence[View], name: str, size: int) -> None:
+    shares = [(key, view.masks[key].mean()) for view in seen for key in view.subjects]
+    for key in dict(shares):
+        if (share := max(each for other, each in shares if other == key)) < _SMALL:
+            _LOG.warning(
+                "%s has a class that covers only %.2g%% of what the model sees, which it may miss "
+                "at its input of %d × %d. Enlarge supports and queries, or crop closer to it.",
+                *(name, 100 * share, size, size),
+            )
 
 
 def _storage(source: Source, labels: Labels) -> tuple[dict[int, Colour], bool]:

@@ -1,15 +1,25 @@
 """What the model made of one query."""
 
 import functools
+import numbers
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt, UInt8
 from PIL import Image
 
+from fewshot_jax.errors import require
 from fewshot_jax.inference import drawing, voting
 from fewshot_jax.inference.classes import Class, Legend
-from fewshot_jax.models.margins import Margins
+from fewshot_jax.inference.voting import Found
+
+
+def check_threshold(threshold: Any) -> None:
+    require(
+        isinstance(threshold, numbers.Real) and 0 < float(threshold) < 1,
+        f"The threshold is {threshold!r}. Give a probability between 0 and 1, such as 0.5.",
+    )
 
 
 class Prediction:
@@ -20,23 +30,28 @@ class Prediction:
         probabilities: Each pixel's distribution over `classes`.
         classes: The id and name behind each channel, background first.
         presence: By class id, a score from 0 to 1 that the class is in the picture at all.
+        uncertainty: From 0 to 1. The higher it is, the more the picture is worth correcting.
     """
 
     def __init__(
         self,
         picture: UInt8[np.ndarray, "h w 3"],
-        margins: Sequence[Margins],
+        found: Sequence[Found],
         legend: Legend,
+        threshold: float,
     ) -> None:
-        self._picture, self._margins, self._legend = picture, margins, legend
+        self._picture, self._legend = picture, legend
+        self._margins = [each.margins for each in found]
         self.classes: tuple[Class, ...] = legend.classes
         self.presence: dict[int, float] = {
-            id_: voting.presence(voting.mean_probability(votes))
-            for (id_, _), votes in zip(self.classes[1:], margins, strict=True)
+            id_: voting.presence(voting.mean_probability(votes), share)
+            for (id_, _), (votes, share) in zip(self.classes[1:], found, strict=True)
         }
+        self.uncertainty: float = voting.uncertainty(map(voting.mean_probability, self._margins))
+        odds = np.array([threshold / (1 - threshold), *[1] * len(found)], np.float32)
         ids = np.array([id_ for id_, _ in self.classes], np.min_scalar_type(self.classes[-1].id))
         self.labels: UInt[np.ndarray, "h w"] = np.concatenate(
-            [ids[strip.argmax(-1)] for strip in self._strips()]
+            [ids[(strip * odds).argmax(-1)] for strip in self._strips()]
         )
 
     @functools.cached_property

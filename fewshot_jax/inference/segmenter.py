@@ -1,76 +1,98 @@
 """Segments new pictures from a few labelled ones."""
 
-import logging
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
-import jax
-import numpy as np
-from jaxtyping import Int
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from fewshot_jax.errors import require
+from fewshot_jax.inference import checking, saving
+from fewshot_jax.inference import queries as querying
 from fewshot_jax.inference import supports as reading
-from fewshot_jax.inference.pairs import as_source
-from fewshot_jax.inference.prediction import Prediction
-from fewshot_jax.models import locating, margins
-from fewshot_jax.models.predictor import Predictor, finite
-from fewshot_jax.protocols import Tree
-from fewshot_jax.reading.pictures import read_picture
-from fewshot_jax.reading.squashing import squash_picture
+from fewshot_jax.inference.conditioning import Conditioning
+from fewshot_jax.inference.prediction import Prediction, check_threshold
+from fewshot_jax.inference.tiles import Tiles, check_tiles
+from fewshot_jax.inference.views import Picture
+from fewshot_jax.models import locating
+from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.runtime.files import location
 
 Source = str | os.PathLike[str] | Image.Image | ArrayLike
 
 
-class _Conditioned(NamedTuple):
-    """All that is kept of the supports for one class."""
-
-    supports: Tree
-    voters: Int[np.ndarray, " voters"]  # The shots that show the class.
-
-
 class SegmentationTask:
-    """A model and its encoded supports, for any number of queries."""
+    """A model and its encoded supports, for any number of queries. It never changes."""
 
-    def __init__(self, model: Predictor, supports: reading.Supports) -> None:
-        self._model, self._legend = model, supports.legend
-        self._classes = [*_condition(model, supports)]
+    def __init__(self, conditioning: Conditioning) -> None:
+        self._conditioning = conditioning
+        self._model, self._supports = conditioning.model, conditioning.supports
 
-    def predict(self, query: Source) -> Prediction:
-        """Segments one picture: a path, a PIL image, or an RGB array of any size."""
-        picture, model = read_picture(as_source(query)), self._model
-        features = model.encode(squash_picture(picture, model.size)[None, None])
-        scores = jax.device_get([model.predict(c.supports, features) for c in self._classes])
-        cast = (margins.of(logits[0, 0]) for (logits,) in scores)
-        counted = [
-            votes if len(votes) == 1 else votes[c.voters]  # A method that pools casts one.
-            for votes, c in zip(cast, self._classes, strict=True)
-        ]
-        return Prediction(picture, finite(counted), self._legend)
+    def predict(
+        self, query: Source, *, threshold: float = 0.5, tiles: Tiles = "auto"
+    ) -> Prediction:
+        """Segments one picture.
 
+        Args:
+            query: A path, a PIL image, or an RGB array, of any size.
+            threshold: The probability from which a pixel is labelled with a class.
+            tiles: `auto` works at the supports' scale, and `off` sees the picture whole. A number
+                says how many times a tile's side goes into the picture's longer side.
+        """
+        check_threshold(threshold)
+        check_tiles(tiles)
+        return next(self._predictions([[querying.read(query)]], threshold, tiles))
 
-def _condition(model: Predictor, supports: reading.Supports) -> Iterator[_Conditioned]:
-    """No shape depends on a picture's size or on the class, so each step compiles once."""
-    used = supports.shown | model.takes_negatives
-    for shot in np.flatnonzero(~used.any(0)):
-        logging.getLogger(__name__).warning(
-            "%s is empty, and this model takes no negative examples: left out.",
-            supports.mask_names[shot],
+    def predict_many(
+        self, queries: Iterable[Source], *, threshold: float = 0.5, tiles: Tiles = "auto"
+    ) -> Iterator[Prediction]:
+        """Yields what `predict` gives for each query, reading ahead and holding only a few."""
+        check_threshold(threshold)
+        check_tiles(tiles)
+        require(
+            isinstance(queries, Iterable)
+            and not isinstance(queries, str | os.PathLike)
+            and getattr(queries, "ndim", 1) not in (2, 3),
+            "predict_many takes a list of pictures. For one picture, call predict.",
         )
-    most = int(used.sum(1).max())
-    model.check_memory(most)
-    features = {
-        i: model.encode(supports.pictures[None, None, i]) for i in np.flatnonzero(used.any(0))
-    }
-    for masks, positive, shots in zip(
-        supports.masks, supports.shown, map(np.flatnonzero, used), strict=True
-    ):
-        padded, valid = np.resize(shots, most), np.arange(most)[None] < len(shots)
-        own = masks[padded] & valid[..., None, None]
-        kept = model.condition([features[i] for i in padded], own, valid)
-        yield _Conditioned(kept, np.flatnonzero(positive[shots]))
+        batches = querying.read_ahead(queries, querying.batch_size())
+        return self._predictions(batches, threshold, tiles)
+
+    def add(
+        self,
+        image: Source,
+        mask: Source,
+        *,
+        names: Mapping[Any, str] | None = None,
+        mask_kind: str | None = None,
+        drawn_on: str | None = None,
+    ) -> Self:
+        """Returns a task with one more support, and encodes only that one.
+
+        The keywords are those of `Segmenter.condition`. By default, the task's own hold.
+        """
+        size, old = self._model.size, self._supports
+        joined = reading.read([(image, mask)], size, names, mask_kind, drawn_on, onto=old)
+        return type(self)(Conditioning(self._model, joined, self._conditioning))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the supports for `Segmenter.load_task`, in place of any task that is there."""
+        saving.save(location(folder), self._supports)
+
+    @functools.cached_property
+    def leave_one_out(self) -> checking.LeaveOneOut | None:
+        """How well the supports predict each other, or None if no class is in two of them."""
+        return checking.leave_one_out(self._conditioning)
+
+    def _predictions(
+        self, batches: Iterable[Sequence[Picture]], threshold: float, tiles: Tiles
+    ) -> Iterator[Prediction]:
+        for pictures in batches:
+            found = querying.find(self._conditioning, pictures, tiles)
+            for picture, each in zip(pictures, found, strict=True):
+                yield Prediction(picture, each, self._supports.legend, threshold)
 
 
 class Segmenter:
@@ -106,5 +128,9 @@ class Segmenter:
             drawn_on: `upright` or `stored`, for masks whose picture has an EXIF orientation, where
                 nothing else tells whether their tool applied it.
         """
-        read = reading.read(supports, self._model.size, names or {}, mask_kind, drawn_on)
-        return SegmentationTask(self._model, read)
+        read = reading.read(supports, self._model.size, names, mask_kind, drawn_on)
+        return SegmentationTask(Conditioning(self._model, read))
+
+    def load_task(self, folder: str | os.PathLike[str]) -> SegmentationTask:
+        """Conditions this model on the supports that `task.save` or `--save-task` wrote."""
+        return SegmentationTask(Conditioning(self._model, saving.load(location(folder))))

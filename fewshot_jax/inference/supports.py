@@ -1,91 +1,154 @@
-"""Joins the user's (picture, mask) pairs into one task's arrays and classes."""
+"""Joins the user's (picture, mask) pairs into one task's shots and classes."""
 
+import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.inference import classes, pairs
+from fewshot_jax.inference import classes, pairs, views
 from fewshot_jax.inference.pairs import Support
+from fewshot_jax.inference.views import View
 from fewshot_jax.reading.fitting import DRAWN_ON
-from fewshot_jax.reading.masks import BLUR, KINDS, Colour, Key, Mask
+from fewshot_jax.reading.masks import BLUR, KINDS, Colour, Key
+from fewshot_jax.runtime import files
 
 _FLAGS = {"mask_kind": "--mask-kind", "drawn_on": "--drawn-on"}
 _LOG = logging.getLogger(__name__)
 
 
+class Shot(NamedTuple):
+    """A view of a support, with its classes by their ids."""
+
+    view: View
+    support: int
+    keys: dict[int, tuple[Key, ...]]  # Those of the view's masks that make up each class in it.
+    subjects: frozenset[int]
+
+    def mask(self, keys: Iterable[Key], size: int) -> Bool[np.ndarray, "s s"]:
+        parts = (views.squash_mask(self.view.masks[key], size) for key in keys)
+        return functools.reduce(np.logical_or, parts, np.zeros((size, size), bool))
+
+
+class Reading(NamedTuple):
+    """How a task's masks are understood."""
+
+    names: classes.Names
+    mask_kind: str = "auto"
+    drawn_on: str = "auto"
+
+
 class Supports(NamedTuple):
-    pictures: UInt8[np.ndarray, "shots s s 3"]
-    masks: Bool[np.ndarray, "classes shots s s"]
+    given: tuple[Support, ...]
+    reading: Reading
+    shots: tuple[Shot, ...]  # The rest follows from those two.
     legend: classes.Legend
-    mask_names: list[str]  # For messages.
+
+    def showing(self, id_: int) -> list[Shot]:
+        """Returns a shot of each support that shows the class."""
+        return [*{shot.support: shot for shot in self.shots if id_ in shot.subjects}.values()]
 
     @property
-    def shown(self) -> Bool[np.ndarray, "classes shots"]:
-        return np.asarray(self.masks.any((2, 3)))
+    def digest(self) -> str:
+        """Identifies all that decides a result, but for the model and the query."""
+        ids = [sorted(shot.keys.items()) for shot in self.shots]
+        legend = self.legend.classes, sorted(self.legend.palette.items())
+        return files.digest([[support.digest for support in self.given], ids, legend])
 
 
 def read(
-    given: Any, size: int, names: Any, kind: str, drawn_on: str, *, flags: bool = False
+    given: Any,
+    size: int,
+    names: Any = None,
+    kind: str | None = None,
+    drawn_on: str | None = None,
+    *,
+    onto: Supports | None = None,
+    flags: bool = False,
 ) -> Supports:
-    """With `flags`, messages name the command's options, and not the keywords in Python."""
+    """Returns the pairs in `given`, after those of `onto`, whose choices hold where none is made.
+
+    With `flags`, messages name the command's options, and not the keywords in Python.
+    """
+    old, before = (onto.given, onto.reading) if onto else ((), Reading({}))
     try:
-        _check_choice("mask_kind", kind, KINDS)
-        _check_choice("drawn_on", drawn_on, DRAWN_ON)
-        checked = classes.check_names(names)
-        return _gather([*_each(given, size, kind, drawn_on)], kind, checked)
+        checked = {**before.names, **classes.check_names(names or {})}
+        reading = Reading(checked, kind or before.mask_kind, drawn_on or before.drawn_on)
+        _check_choice("mask_kind", reading.mask_kind, KINDS)
+        _check_choice("drawn_on", reading.drawn_on, DRAWN_ON)
+        new = [*_each(given, size, reading, len(old) + 1)]
+        gathered = gather([*old, *(_joining(new, onto) if onto else new)], reading)
     except InputError as error:
         message = str(error)  # The readers name the keys of a training config.
         for key, flag in _FLAGS.items():
             message = message.replace(f"data.{key}", flag if flags else key)
         raise InputError(message) from None
+    for name in (support.mask_name for support in new if not support.views):
+        _LOG.warning("%s marks only void, so it is left out, and is no negative example.", name)
+    return gathered
 
 
 def _check_choice(key: str, value: str, choices: tuple[str, ...]) -> None:
     require(value in choices, f"data.{key} is {value!r}. Choose from {', '.join(choices)}.")
 
 
-def _each(given: Any, size: int, kind: str, drawn_on: str) -> Iterator[Support]:
+def _each(given: Any, size: int, reading: Reading, first: int) -> Iterator[Support]:
     usage = "Give the supports as a list of pairs: [(picture, mask), ...]."
     require(isinstance(given, Iterable), usage)
-    for number, pair in enumerate(given, 1):
+    for number, pair in enumerate(given, first):
         require(isinstance(pair, tuple | list) and len(pair) == 2, usage)
         try:
-            yield pairs.read(number, pair, size, kind, drawn_on)
+            yield pairs.read(number, pair, size, reading.mask_kind, reading.drawn_on)
         except InputError as error:
             raise InputError(f"Support {number}: {error}") from None
 
 
-def _gather(supports: list[Support], kind: str, names: classes.Names) -> Supports:
+def _joining(new: list[Support], task: Supports) -> Iterator[Support]:
+    """Leaves out what the task has. An id means its class of that id, as in its results."""
+    own = {id_: keys[0] for shot in task.shots for id_, keys in shot.keys.items()}
+    ids = {key for support in task.given for key in support.keys if isinstance(key, int)}
+    meant: dict[Key, Key] = {id_: key for id_, key in own.items() if id_ not in ids}
+    known = {support.digest for support in task.given}
+    for support in new:
+        seen = tuple(view.renamed(meant) for view in support.views)
+        if (joined := support._replace(views=seen)).digest in known:
+            _LOG.info("The task already has %s.", support.mask_name)
+        else:
+            yield joined
+
+
+def gather(supports: Sequence[Support], reading: Reading) -> Supports:
     require(supports, "There are no supports. Give at least one picture with its mask.")
     require(
-        any(support.masks for support in supports),
+        any(support.keys for support in supports),
         f"No support has any foreground: there is only background or void in "
         f"{', '.join(s.mask_name for s in supports)}. Mark the object in at least one mask."
         + " If 255 is the object, set data.mask_kind to binary."
-        * (kind == "ids"),
+        * (reading.mask_kind == "ids"),
     )
-    for name in (support.mask_name for support in supports if support.only_void):
-        _LOG.warning("%s marks only void, so it is left out, and is no negative example.", name)
-    supports = [support for support in supports if not support.only_void]
-    mask_names, keyed = [s.mask_name for s in supports], _same_colours(supports, names)
-    holders = {key: name for name, masks in zip(mask_names, keyed, strict=True) for key, _ in masks}
-    ids, legend = classes.number(holders, names, _palette(supports, kind))
-    channels = {id_: i for i, (id_, _) in enumerate(legend.classes[1:])}
-    squashed = np.stack([support.picture for support in supports])
-    stacked = np.zeros((len(channels), *squashed.shape[:3]), bool)
-    for shot, masks in enumerate(keyed):
-        for key, mask in masks:
-            stacked[channels[ids[key]], shot] |= mask
-    return Supports(squashed, stacked, legend, mask_names)
+    meant = _same_colours(supports, reading.names)
+    named = zip(supports, meant, strict=True)
+    holders = {key: support.mask_name for support, keys in named for key in keys.values()}
+    ids, legend = classes.number(holders, reading.names, _palette(supports, reading.mask_kind))
+    shots = [
+        _shot(view, number, {key: ids[meant[number][key]] for key in view.masks})
+        for number, support in enumerate(supports)
+        for view in support.views
+    ]
+    return Supports(tuple(supports), reading, tuple(shots), legend)
 
 
-def _same_colours(found: list[Support], names: classes.Names) -> list[list[tuple[Key, Mask]]]:
-    """Returns each support's masks, with a blurred colour replaced by the one that was meant."""
-    exact = [key for support in found if not support.blurred for key in support.masks]
+def _shot(view: View, support: int, ids: dict[Key, int]) -> Shot:
+    keys = {id_: tuple(key for key in ids if ids[key] == id_) for id_ in ids.values()}
+    return Shot(view, support, keys, frozenset(ids[key] for key in view.subjects))
+
+
+def _same_colours(found: Sequence[Support], names: classes.Names) -> list[dict[Key, Key]]:
+    """Returns what each support's keys mean: a blurred colour means one that is close to it."""
+    exact = [key for support in found if not support.blurred for key in support.keys]
     known = [key for key in (*exact, *names) if isinstance(key, tuple)]
 
     def meant(key: Key) -> Key:
@@ -94,18 +157,18 @@ def _same_colours(found: list[Support], names: classes.Names) -> list[list[tuple
         known.append(key)
         return next(c for c in known if np.abs(np.subtract(c, key)).max() <= BLUR)
 
-    return [[(meant(k) if s.blurred else k, mask) for k, mask in s.masks.items()] for s in found]
+    return [{key: meant(key) if s.blurred else key for key in s.keys} for s in found]
 
 
-def _palette(supports: list[Support], kind: str) -> dict[int, Colour]:
+def _palette(supports: Sequence[Support], kind: str) -> dict[int, Colour]:
     """Joins the supports' palettes. An id has the colour of the first mask that holds it."""
     palette: dict[int, Colour] = {}
     used: dict[int, tuple[Colour, str]] = {}
     for support in supports:
-        name = support.mask_name
+        name, keys = support.mask_name, support.keys
         palette = support.palette | palette
         for id_, colour in support.palette.items():
-            if id_ in support.masks:
+            if id_ in keys:
                 first, holder = used.setdefault(id_, (colour, name))
                 require(
                     first == colour or kind == "ids",

@@ -1,7 +1,8 @@
 """From each class's votes at the model's resolution to probabilities at the query's."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,10 +13,24 @@ _STRIP = 2**19  # Values at a time. A large query's classes would fill the memor
 _SURE = 80  # The exponential of a larger margin would overflow float32.
 
 
-def presence(probability: Float[np.ndarray, "rows columns"]) -> float:
-    """Scores whether a class is in the picture at all: the mean of its highest 1% of values."""
-    count = math.ceil(probability.size / 100)
+class Found(NamedTuple):
+    """What the model made of one class in one picture."""
+
+    margins: Margins
+    share: float  # Of the picture, that the model saw at a time.
+
+
+def presence(probability: Float[np.ndarray, "rows columns"], share: float = 1.0) -> float:
+    """Scores whether a class is there at all: the mean of its highest values, over 1% of a tile."""
+    count = math.ceil(probability.size * share / 100)
     return float(np.partition(probability, -count, axis=None)[-count:].mean())
+
+
+def uncertainty(probabilities: Iterable[Float[np.ndarray, "_rows _columns"]]) -> float:
+    """Returns the share of the classes' possible area that is not sure, or 1 if none is."""
+    areas = [[(p > level).mean() for level in (0.25, 0.75)] for p in probabilities]
+    possible, sure = np.sum(areas, 0)
+    return float(1 - sure / possible) if sure else 1.0
 
 
 def mean_probability(margins: Margins) -> Float[np.ndarray, "rows columns"]:
@@ -34,13 +49,13 @@ def strips(
     step = max(_STRIP // (max(width, columns) * (len(margins) + max(map(len, margins)))), 1)
     for top in range(0, height, step):
         rows = slice(top, top + step)
-        part = [_log_odds(resize(votes, height, width, rows)) for votes in margins]
+        part = [log_odds(resize(votes, height, width, rows)) for votes in margins]
         logits = np.stack([np.zeros_like(part[0]), *part])
         odds = np.exp(logits - logits.max(0))
         yield np.moveaxis(odds / odds.sum(0), 0, -1)
 
 
-def _log_odds(margins: Margins) -> Float[np.ndarray, "rows columns"]:
+def log_odds(margins: Margins) -> Float[np.ndarray, "rows columns"]:
     """Of the mean probability. Taking 1 − p would round sure classes to a tie."""
     if len(margins) == 1:
         return margins[0]

@@ -47,6 +47,7 @@ class Predictor:
         self._variables, self._precision, self._mesh = jax.device_put(variables), precision, mesh
         self._run: Run = _together(mesh) if mesh else operator.call
         self._check: Run = limits.check_memory
+        self._checked: set[int] = set()
         self._encode, self._condition, self._predict = _jit_steps(method, scales, mesh)
 
     @classmethod
@@ -97,10 +98,13 @@ class Predictor:
 
     def check_memory(self, shots: int) -> None:
         """Compiles all three steps for one picture at a time, before any of them runs."""
+        if shots in self._checked:
+            return
         dry = self.through(self._check, self._variables)
         features = dry.encode(input_shapes(self.size, 1, 1)[0])
         _, masks, valid = input_shapes(self.size, 1, shots)
         dry.predict(dry.condition([features] * shots, masks, valid), features)
+        self._checked.add(shots)
 
     def _call(self, step: jax.stages.Wrapped, *inputs: Tree) -> Tree:
         with jax.default_matmul_precision(self._precision):

@@ -4,52 +4,53 @@ import argparse
 import contextlib
 import io
 import logging
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from fewshot_jax.commands.segment import outputs, queries
+from fewshot_jax.commands.segment import outputs, queries, sheet
+from fewshot_jax.commands.segment.options import parse
 from fewshot_jax.commands.segment.queries import Query
 from fewshot_jax.commands.segment.run import Run, Wanted, task_digest
-from fewshot_jax.errors import InputError, require
-from fewshot_jax.inference import supports
+from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.inference import saving, supports
+from fewshot_jax.inference.supports import Supports
 from fewshot_jax.models import locating
-from fewshot_jax.reading.fitting import DRAWN_ON
-from fewshot_jax.reading.masks import KINDS, Key
 from fewshot_jax.reading.pictures import picture_shape, read_picture
 from fewshot_jax.runtime import stopping
 from fewshot_jax.runtime.files import Location, content_digest
-from fewshot_jax.runtime.results import OVERWRITE_HELP, Results
-from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
+from fewshot_jax.runtime.results import Results
 from fewshot_jax.runtime.text import printable
 
+_LISTED = 5  # Of the most uncertain results.
 _LOG = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> None:
-    options = _parser().parse_intermixed_args(arguments)
-    out, names = options.out, dict(options.name)
+    options = parse(arguments)
+    out = options.out
     results = Results(out, "segment", options.overwrite, outputs.SUBFOLDERS)
-    require(len(names) == len(set(options.name)), "--name gives a class two names. Keep one.")
-    pictures, masks = zip(*options.support, strict=True)
-    paths = queries.expand(options.queries, masks)
+    paths = queries.expand(options.queries, [mask for _, mask in options.support])
     folders = [out, *(out / name for name in outputs.SUBFOLDERS)]
-    queries.check_apart([*pictures, *masks, *paths], folders)
+    queries.check_apart([*(path for pair in options.support for path in pair), *paths], folders)
 
     model = locating.find(options.model)
-    size = locating.input_size(model)
-    read = supports.read(
-        options.support, size, names, options.mask_kind, options.drawn_on, flags=True
-    )
-    outputs.check(read.legend)
-    for (id_, name), shown in zip(read.legend.classes[1:], read.shown, strict=True):
-        _LOG.info("Label %d is %s, in %d of the supports.", id_, printable(name), shown.sum())
+    read = _read_supports(options, locating.input_size(model))
+    if options.save_task and not options.overwrite:
+        _check_no_task_is_lost(options.save_task, read)
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
-    task, wanted = task_digest(model, read), Wanted(options.probabilities, options.coco)
+    how = {"threshold": options.threshold, "tiles": options.tiles}
+    task, wanted = task_digest(model, read, how), Wanted(options.probabilities, options.coco)
     with stopping.at_once(), results, Run(results, task, read.legend, paths, wanted) as run:
-        done = _segment_all(run, model, read)
+        if options.save_task:
+            saving.save(options.save_task, read)
+        done = _segment_all(run, model, read, how)
+    if len(run.entries) > 1:
+        first = sheet.ranked(run.entries)[:_LISTED]
+        lines = listing([printable(f"{e['uncertainty']:.2f}  {e['query']}") for e in first])
+        _LOG.info("The most uncertain, which %s shows first:%s", out / sheet.SHEET, lines)
     _LOG.info("The results for %d of %d queries are in %s", done, len(paths), out)
     require(
         done == len(paths),
@@ -58,7 +59,27 @@ def main(arguments: Sequence[str]) -> None:
     )
 
 
-def _segment_all(run: Run, model: Location, read: supports.Supports) -> int:
+def _read_supports(options: argparse.Namespace, size: int) -> Supports:
+    saved = saving.load(options.task) if options.task else None
+    choices = dict(options.name), options.mask_kind, options.drawn_on
+    read = supports.read(options.support, size, *choices, onto=saved, flags=True)
+    outputs.check(read.legend)
+    for id_, name in read.legend.classes[1:]:
+        count = len(read.showing(id_))
+        _LOG.info("Label %d is %s, in %d of the supports.", id_, printable(name), count)
+    return read
+
+
+def _check_no_task_is_lost(folder: Location, new: Supports) -> None:
+    old = saving.load(folder).given if (folder / saving.DESCRIPTION).exists() else ()
+    require(
+        {support.digest for support in old} <= {support.digest for support in new.given},
+        f"The task in {folder} has supports that would be lost. Pass it as --task to add to it, "
+        "give another --save-task, or pass --overwrite to replace it.",
+    )
+
+
+def _segment_all(run: Run, model: Location, read: Supports, how: Mapping[str, Any]) -> int:
     """Returns how many queries have a result. The model loads at the first that needs it."""
     if earlier := len(run.queries) - run.remaining:
         _LOG.info("An earlier run has done %d of the %d queries.", earlier, len(run.queries))
@@ -75,7 +96,7 @@ def _segment_all(run: Run, model: Location, read: supports.Supports) -> int:
 
                 task = task or work.condition(model, read)
                 with _skipped_on_fault(run, query):
-                    run.add(query, digest, task.predict(picture))
+                    run.add(query, digest, task.predict(picture, **how))
             run.keep_up()
         if entry := run.entry(query):
             scores = (f"{names[c['id']]} {c['presence']:.2f}" for c in entry["classes"])
@@ -91,61 +112,3 @@ def _skipped_on_fault(run: Run, query: Query) -> Iterator[None]:
     except (InputError, OSError) as error:
         _LOG.error("%s", printable(f"Skipped {query.path}: {error}"))
         run.add_failure(query, error)
-
-
-def _parser() -> Parser:
-    parser = Parser(
-        prog="fewshot segment",
-        description="Finds the classes of a few labelled pictures in new ones. Writes "
-        "DIR/STEM.png, a palette PNG of labels, and DIR/overlays/STEM.jpg for each query.",
-    )
-    add = parser.add_argument
-    add("queries", nargs="+", type=local_path, metavar="QUERY", help="a picture, or a folder")
-    add(
-        "--support",
-        action="append",
-        nargs=2,
-        required=True,
-        type=local_path,
-        metavar=("IMAGE", "MASK"),
-        help="a picture and its mask or labelme file; repeat it for more shots or classes",
-    )
-    add("--out", required=True, type=local_path, metavar="DIR", help="a folder without inputs")
-    add(
-        "--model",
-        type=local_or_bucket,
-        metavar="DIR",
-        help="a model folder or a finished run's workdir (default: the bundled model)",
-    )
-    add(
-        "--name",
-        action="append",
-        default=[],
-        type=_name,
-        metavar="ID=NAME",
-        help="names an id or a colour, as in 15=person or 255,0,0=tool; repeat it for more",
-    )
-    add(
-        "--mask-kind",
-        choices=KINDS,
-        default="auto",
-        help="what all the masks are; binary joins every class (default: auto)",
-    )
-    add(
-        "--drawn-on",
-        choices=DRAWN_ON,
-        default="auto",
-        help="what masks of pictures with an EXIF orientation were drawn on (default: auto)",
-    )
-    add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
-    add("--coco", action="store_true", help="also writes DIR/coco.json")
-    add("--overwrite", action="store_true", help=OVERWRITE_HELP)
-    return parser
-
-
-def _name(text: str) -> tuple[Key, str]:
-    match = re.fullmatch(r"\s*(\d+)\s*(?:,\s*(\d+)\s*,\s*(\d+)\s*)?=(.+)", text, re.DOTALL)
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither ID=NAME nor RED,GREEN,BLUE=NAME")
-    first, green, blue, name = match.groups()
-    return (int(first), int(green), int(blue)) if green else int(first), name

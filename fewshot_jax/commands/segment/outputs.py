@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 PREDICTIONS, COCO = "predictions.json", "coco.json"
 SUBFOLDERS = ("overlays", "probabilities")
 _LARGEST_ID = 65534  # A PNG has 16 bits, and their last value is read as void.
+_LISTED = ("query", "labels", "classes", "uncertainty")
 _DESCRIPTION = "Predicted by fewshot segment"
 
 Entry = dict[str, Any]  # All that the JSON files say of one query.
@@ -39,10 +40,14 @@ def mask_name(stem: str) -> str:
     return f"{stem}.png"
 
 
+def overlay_name(stem: str) -> str:
+    return f"overlays/{stem}.jpg"
+
+
 def names(stem: str, probabilities: bool) -> list[str]:
     """Returns one query's files. The mask is last, so that it appears only beside all the rest."""
     wanted = [f"probabilities/{stem}.npy"] * probabilities
-    return [f"overlays/{stem}.jpg", *wanted, mask_name(stem)]
+    return [overlay_name(stem), *wanted, mask_name(stem)]
 
 
 def contents(stem: str, prediction: Prediction, probabilities: bool) -> dict[str, Content]:
@@ -58,6 +63,7 @@ def entry(query: Path, stem: str, prediction: Prediction, coco: bool) -> Entry:
         for id_, score in prediction.presence.items()
     ]
     listed: Entry = {"query": encodable(query), "labels": mask_name(stem), "classes": found}
+    listed["uncertainty"] = prediction.uncertainty
     if coco:
         height, width = prediction.labels.shape
         listed["size"] = {"width": width, "height": height}
@@ -71,8 +77,7 @@ def predictions(
     content = {
         "classes": [c | {"colour": legend.colour(c["id"])} for c in _categories(legend)],
         "queries": [
-            {"query": e["query"], "labels": encodable(e["labels"]), "classes": e["classes"]}
-            for e in entries
+            {key: e[key] for key in _LISTED} | {"labels": encodable(e["labels"])} for e in entries
         ],
         "failed": failed,
         "remaining": remaining,

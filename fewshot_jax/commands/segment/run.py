@@ -6,14 +6,15 @@ interruption is no special case: the same command finds less to do.
 
 import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from fewshot_jax.commands.segment import outputs, queries
+from fewshot_jax.commands.segment import outputs, queries, sheet
 from fewshot_jax.commands.segment.outputs import COCO, PREDICTIONS, Entry
 from fewshot_jax.commands.segment.queries import Query
+from fewshot_jax.commands.segment.sheet import SHEET
 from fewshot_jax.inference.classes import Legend
 from fewshot_jax.inference.prediction import Prediction
 from fewshot_jax.inference.supports import Supports
@@ -31,13 +32,11 @@ class Wanted(NamedTuple):
     coco: bool
 
 
-def task_digest(model: files.Location, supports: Supports) -> str:
-    """Identifies all that decides a result, but for the query."""
+def task_digest(model: files.Location, supports: Supports, how: Mapping[str, Any]) -> str:
+    """Identifies all that decides a result, but for the query. `how` is given to `predict`."""
     parts = [(model / name).read_bytes() for name in ("config.json", "weights.safetensors")]
-    parts += [supports.pictures.tobytes(), supports.masks.tobytes()]
-    classes, palette = supports.legend
     digests = [hashlib.sha256(part).hexdigest() for part in parts]
-    return files.digest([digests, classes, sorted(palette.items())])
+    return files.digest([digests, supports.digest, how])
 
 
 class Run(contextlib.AbstractContextManager["Run"]):
@@ -54,7 +53,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
             coco=wanted.coco or (self._same_task(COCO) and results.is_ours(COCO))
         )
         self._version = metadata.version("fewshot-jax")
-        self._summaries = [PREDICTIONS, *[COCO] * self._wanted.coco]
+        self._summaries = [PREDICTIONS, *[COCO] * self._wanted.coco, SHEET]
         self._done = {key for key, query in self._queries.items() if self._stands(query)}
         self._kept = [key for key in self._others() if self._same_task(key) and self._has_mask(key)]
         self._unrecorded = [] if PREDICTIONS in results.groups else self._listed()
@@ -74,11 +73,19 @@ class Run(contextlib.AbstractContextManager["Run"]):
         if self._begun or not self.remaining:
             self._begin()
             self._summarise()
+            if entries := self.entries:
+                self._results.store(SHEET, {SHEET: sheet.draw(self._results.out, entries)}, {})
             self._results.tidy([*self._kept, *self._queries, *self._summaries])
 
     @property
     def remaining(self) -> int:
         return len(self._queries) - len(self._done) - len(self._failed)
+
+    @property
+    def entries(self) -> list[Entry]:
+        """What is listed of all the task's results in the folder."""
+        keys = [*self._kept, *(key for key in self._queries if key in self._done)]
+        return list(map(self._entry, keys))
 
     def entry(self, query: Query) -> Entry | None:
         """Returns what is listed of a query that is done."""
@@ -114,13 +121,12 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self._summarise()
         outdated = [key for key in self._queries if key not in self._done]
         stale = [key for key in self._others() if not self._same_task(key)]
-        for key in [*[COCO] * (not self._wanted.coco), *stale, *outdated]:
+        for key in [SHEET, *[COCO] * (not self._wanted.coco), *stale, *outdated]:
             results.discard(key)
         self._begun = True
 
     def _summarise(self) -> None:
-        keys = [*self._kept, *(key for key in self._queries if key in self._done)]
-        entries, note = list(map(self._entry, keys)), {"task": self._task}
+        entries, note = self.entries, {"task": self._task}
         if self._wanted.coco:
             self._results.store(COCO, {COCO: outputs.coco(self._legend, entries)}, note)
         listed = outputs.predictions(self._legend, entries, self._failed, self.remaining)
@@ -144,8 +150,8 @@ class Run(contextlib.AbstractContextManager["Run"]):
 
     def _others(self) -> list[str]:
         """Returns the keys of earlier results that this run has no query for."""
-        keys = self._results.groups
-        return [key for key in keys if key not in self._queries and key not in (PREDICTIONS, COCO)]
+        keys = (key for key in self._results.groups if key not in (PREDICTIONS, COCO, SHEET))
+        return [key for key in keys if key not in self._queries]
 
     def _same_task(self, key: str) -> bool:
         group = self._results.groups.get(key)

@@ -87,10 +87,10 @@ def test_only_shots_that_show_the_class_vote(takes_negatives, caplog):
     assert prediction.presence == pytest.approx({1: (2 * SURE + 1 - SURE) / 3, 2: SURE})
     if takes_negatives:
         areas = [[0, 512, 0, 512, 512], [0, 0, 512, 0, 0]]
-        assert method.conditioned == [[each, [True] * 5] for each in areas]
+        assert method.conditioned == [[a + [0] * 3, [True] * 5 + [False] * 3] for a in areas]
         assert not caplog.records
     else:
-        assert method.conditioned == [[[512] * 3, [True] * 3], [[512, 0, 0], [True, False, False]]]
+        assert method.conditioned == [[[512] * 3, [True] * 3], [[512], [True]]]
         assert "mask of support 1 is empty" in caplog.text
         assert len(caplog.records) == 1
 
@@ -103,7 +103,7 @@ def test_a_method_that_pools_casts_one_vote():
 
 def test_each_picture_is_encoded_once_and_each_step_compiled_once(caplog):
     method = Colours()
-    supports = [(bands(RED, GREEN, BLUE), bands(1, 2, 3)), RED_OBJECT, NOTHING]
+    supports = [(bands(RED, GREEN, BLUE), bands(1, 2, 3)), (bands(BLUE), bands(4)), NOTHING]
     with jax.log_compiles():
         task = segmenter(method).condition(supports)
         task.predict(QUERY)
@@ -111,7 +111,7 @@ def test_each_picture_is_encoded_once_and_each_step_compiled_once(caplog):
     caplog.clear()
     with jax.log_compiles():
         for shape in [(1, 1), (7, 90), (333, 41)]:
-            assert task.predict(bands(RED, shape=shape)).probabilities.shape == (*shape, 4)
+            assert task.predict(bands(RED, shape=shape), tiles="off").labels.shape == shape
     jax.effects_barrier()
     assert len(method.encoded) == 2 + 4
     assert list(method.traces.values()) == [1, 1, 1]

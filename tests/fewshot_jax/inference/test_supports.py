@@ -22,10 +22,16 @@ def read(*masks, **options):
     return read_pairs(*((PHOTO, mask) for mask in masks), **options)
 
 
+def stacked(result):
+    """Returns the masks by class and shot."""
+    ids = [id_ for id_, _ in result.legend.classes[1:]]
+    return np.array([[s.mask(s.keys.get(id_, ()), SIZE) for s in result.shots] for id_ in ids])
+
+
 def found(*masks, **options):
     """Returns each class's name and its area in each support, by id."""
     result = read(*masks, **options)
-    areas = result.masks.sum((2, 3)).tolist()
+    areas = stacked(result).sum((2, 3)).tolist()
     return {i: (name, a) for (i, name), a in zip(result.legend.classes[1:], areas, strict=True)}
 
 
@@ -63,7 +69,7 @@ def test_soft_compressed_and_transparent_paint_keeps_its_colour():
     layer = bands((0, 0, 0, 0), (*BLUE, 200))
     result = read(soft, jpeg, layer, bands(BLACK, (222, 22, 22)))
     assert [result.legend.colour(i) for i in (1, 2, 3)] == [BLUE, GREEN, (222, 22, 22)]
-    assert result.shown.tolist() == [[0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 1]]
+    assert stacked(result).any((2, 3)).tolist() == [[0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 1]]
 
 
 def test_transparent_paint_on_stored_pixels_keeps_its_colour(tmp_path):
@@ -72,7 +78,7 @@ def test_transparent_paint_on_stored_pixels_keeps_its_colour(tmp_path):
     Image.fromarray(PHOTO).save(picture := tmp_path / "a.png", exif=exif)
     result = read_pairs((picture, bands((0, 0, 0, 0), (*BLUE, 200))), drawn_on="stored")
     assert result.legend.colour(1) == BLUE
-    np.testing.assert_array_equal(result.masks[0, 0], bands(1, 0))
+    np.testing.assert_array_equal(stacked(result)[0, 0], bands(1, 0))
 
 
 def test_cut_outs_of_any_colour_are_one_class():
@@ -136,7 +142,7 @@ def test_a_labelme_file_is_checked_against_its_picture(tmp_path, caplog):
 def test_a_labelme_file_serves_as_its_own_picture(tmp_path):
     data = base64.b64encode(saved(PHOTO, "PNG").getvalue()).decode()
     path = labelme(tmp_path / "a.json", "cat", imageData=data)
-    np.testing.assert_array_equal(read_pairs((path, path)).pictures[0], PHOTO)
+    np.testing.assert_array_equal(read_pairs((path, path)).shots[0].view.picture, PHOTO)
     with pytest.raises(InputError, match="no picture inside"):
         read_pairs((labelme(path, "cat"), path))
     with pytest.raises(InputError, match=r"labelme file, not a picture.*swapped"):
@@ -148,14 +154,14 @@ def test_a_sideways_mask_is_turned_with_its_picture():
     exif[0x0112] = 6
     picture = Image.open(saved(np.rot90(PHOTO[:16]), "PNG", exif=exif))
     result = read_pairs((picture, np.rot90(bands(0, 1, shape=(16, 32)))))
-    np.testing.assert_array_equal(result.masks[0, 0], bands(0, 1))
+    np.testing.assert_array_equal(stacked(result)[0, 0], bands(0, 1))
 
 
 def test_a_support_that_marks_only_void_is_no_negative_example(tmp_path, caplog):
     assert found(bands(0, 1), bands(255), bands(0), kind="ids") == {1: ("class 1", [512, 0])}
     assert "mask of support 2 marks only void" in caplog.text
     cat, void = labelme(tmp_path / "a.json", "cat"), labelme(tmp_path / "b.json", "__ignore__")
-    assert read(void, cat).mask_names == [str(cat)]
+    assert [shot.support for shot in read(void, cat).shots] == [1]
 
 
 def test_a_files_name_does_not_change_the_advice(tmp_path):
@@ -165,11 +171,11 @@ def test_a_files_name_does_not_change_the_advice(tmp_path):
 
 
 def test_a_tiny_object_does_not_vanish(caplog):
-    mask = np.zeros((320, 640), bool)
-    mask[105, 305:308] = True
+    mask = np.zeros((60, 60), bool)
+    mask[2, 30:33] = True
     result = read_pairs((bands(RED, shape=mask.shape), mask))
-    assert np.argwhere(result.masks[0, 0]).tolist() == [[10, 15]]
-    assert "only 3 pixels" in caplog.text
+    assert np.argwhere(stacked(result)[0, 0]).tolist() == [[1, 16], [1, 17]]
+    assert "only 0.083%" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -44,4 +44,18 @@ def test_sure_votes_neither_overflow_nor_tie(votes, expected):
 def test_presence_is_the_mean_of_the_highest_hundredth():
     values = np.random.default_rng(0).permutation(np.arange(400) / 400).reshape(20, 20)
     assert voting.presence(values) == pytest.approx(397.5 / 400)
+    assert voting.presence(values, share=0.25) == pytest.approx(399 / 400)
     assert voting.presence(np.array([[0.1, 0.7]])) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        ([[0.9, 0.9, 0.1]], 0),
+        ([[0.9, 0.6, 0.4, 0.3, 0.2]], 0.75),
+        ([[0.9, 0.5], [0.0, 0.0, 0.1]], 0.5),  # A class that is absent is no cause for doubt.
+        ([[0.1, 0.0]], 1),
+    ],
+)
+def test_uncertainty_is_the_doubtful_share_of_what_may_be_an_object(classes, expected):
+    assert voting.uncertainty(np.array([row]) for row in classes) == pytest.approx(expected)

@@ -61,10 +61,10 @@ def contents(folder="."):
 if __name__ == "__main__":
     predict, calls = SegmentationTask.predict, itertools.count()
 
-    def waiting(*arguments):
+    def waiting(*arguments, **how):
         if next(calls) == 1:
             input()
-        return predict(*arguments)
+        return predict(*arguments, **how)
 
     SegmentationTask.predict, methods.build = waiting, lambda config: Colours()
     segment("--model=fake", *sys.argv[1:])

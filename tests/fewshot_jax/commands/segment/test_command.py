@@ -39,7 +39,12 @@ def test_it_writes_palette_labels_overlays_and_presence(method, capsys):
     segment("photos", *SUPPORT, "--out", "out", "--name", "8=cat", "photos/a.png")
 
     names = ["a.png", "b.png", "overlays/a.jpg", "overlays/b.jpg", "predictions.json"]
-    assert contents("out").keys() == {*names, ".fewshot/lock", ".fewshot/segment.jsonl"}
+    assert contents("out").keys() == {
+        *names,
+        "uncertain.jpg",
+        ".fewshot/lock",
+        ".fewshot/segment.jsonl",
+    }
     np.testing.assert_array_equal(labels("out/a.png"), bands(8, 0, 15, 0, shape=(20, 32)))
     assert Image.open("out/a.png").getpalette() == Image.open(SUPPORT[2]).getpalette()
     overlay = labels("out/overlays/b.jpg")
@@ -58,6 +63,7 @@ def test_it_writes_palette_labels_overlays_and_presence(method, capsys):
             {"id": 8, "presence": pytest.approx(SURE), "pixels": 64 * 48},
             {"id": 15, "presence": pytest.approx(1 - SURE, abs=1e-6), "pixels": 0},
         ],
+        "uncertainty": 0,
     }
     assert {precision for _, precision in method.traces} == {"highest"}
 
@@ -197,6 +203,11 @@ def test_a_terminal_without_the_names_letters_does_not_stop_the_run(monkeypatch)
         ("--out out nowhere", "no picture to segment at nowhere"),
         ("--out out fake", "no picture to segment at fake"),
         ("--out out photos --model photos", "holds no model"),
+        ("--out out photos --threshold 50", "between 0 and 1"),
+        ("--out out photos --threshold nan", "between 0 and 1"),
+        ("--out out photos --tiles 512", "a number from 1 to 32"),
+        ("--out out photos --tiles on", "Give auto, off"),
+        ("--out out photos --task photos", "holds no task"),
         ("--out out photos --name cat", "neither ID=NAME"),
         ("--out out photos --name 8=cat --name 8=dog", "two names"),
         ("--out out photos --name 0,0,300=cat", "is no class"),
@@ -214,6 +225,51 @@ def test_faults_are_named_before_the_model_loads(arguments, message, monkeypatch
     assert not Path("out").exists()
 
 
+def test_the_most_uncertain_are_listed_and_drawn_first(capsys):
+    save("photos/c.png", bands(GREY))
+    segment(*SUPPORT, "--out=out", "photos/b.BMP")
+    segment(*SUPPORT, "--out=out", "photos/c.png")
+    assert "first:\n  1.00  photos/c.png\n  0.00  photos/b.BMP\n" in capsys.readouterr().err
+    sheet = labels("out/uncertain.jpg")
+    np.testing.assert_allclose(sheet[40, [20, 280]], [GREY, np.add(RED, PALETTE[8]) // 2], atol=6)
+    Path("out/overlays/b.jpg").unlink()
+    segment(*SUPPORT, "--out=out", "photos/c.png")
+    assert labels("out/uncertain.jpg")[40, 280].min() > 250
+
+
+def test_it_says_how_well_the_supports_agree_and_names_the_odd_one(capsys):
+    supports = []
+    for number, mask in enumerate([(1, 0), (1, 0), (0, 1), (1, 0), (1, 0)]):
+        save(picture := f"shots/{number}.png", bands(RED, np.add(GREY, number)))
+        save(drawn := f"shots/{number}_mask.png", bands(*mask))
+        supports += ["--support", picture, drawn]
+    segment(*supports, "--out=out", "photos")
+    said = capsys.readouterr().err
+    assert "Leave-one-out IoU on the supports: 0.80." in said
+    assert "Support 3, shots/2_mask.png, disagrees with the rest" in said
+
+
+def test_a_saved_task_is_used_and_added_to_and_never_lost(capsys):
+    segment(*SUPPORT, "--name=8=cat", "--save-task=task", "--out=out", "photos")
+    first = contents("out")
+    segment("--task=task", "--out=again", "photos")
+    assert contents("again") == first
+
+    save("shots/more.png", bands(0, 0, 0, 3, shape=(20, 32)))
+    more = ["--support", "photos/a.png", "shots/more.png", "--save-task=task", "photos"]
+    saved = contents("task")
+    with pytest.raises(SystemExit, match="has supports that would be lost"):
+        segment(*more, "--out=other")
+    assert contents("task") == saved
+    for _ in range(2):  # As after an interruption.
+        segment("--task=task", *more, "--out=out")
+    assert "has done 2 of the 2" in capsys.readouterr().err
+    segment(*SUPPORT, "--name=8=cat", *more, "--out=together")
+    assert contents("together") == contents("out") != first
+    with pytest.raises(SystemExit, match=r"give --support IMAGE MASK, or --task"):
+        segment("--out=out", "photos")
+
+
 def test_the_manuals_examples_run():
     for stem in ("cat", "dog", "street"):
         save(f"shots/{stem}.jpg", bands(GREY, RED, GREEN, BLUE))
@@ -225,3 +281,9 @@ def test_the_manuals_examples_run():
     assert labels("results/garden.png")[0, 0] == 12
     exec(docs.code("segment.md", "## Python"), scope := {})
     assert scope["prediction"].labels.shape == (32, 32)
+    save("photos/sofa.jpg", bands(GREY))
+    save("corrected.png", bands(0, 8))
+    for line in docs.code("segment.md", "### Keep a task").replace("\\\n", "").splitlines():
+        cli.main(shlex.split(line)[1:])
+    exec(docs.code("segment.md", "## Improve the masks"), scope)
+    assert Segmenter.load().load_task("cat_task").leave_one_out.per_support.keys() == {0, 1}

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from fewshot_jax.commands.segment import outputs
+from fewshot_jax.commands.segment.sheet import SHEET
 from fewshot_jax.inference.segmenter import SegmentationTask
 from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.runtime import files, results
@@ -33,8 +34,8 @@ def predicted(tmp_path, monkeypatch):
     monkeypatch.setattr(Predictor, "load", lambda folder: shared_model())
     calls, predict = [], SegmentationTask.predict
 
-    def counted(*given):
-        prediction = predict(*given)
+    def counted(*given, **how):
+        prediction = predict(*given, **how)
         calls.append(1)
         return prediction
 
@@ -83,6 +84,7 @@ def check_true(out="out"):
 def as_released():
     """Leaves `out` as the first release wrote it: without a record, or a count of what remains."""
     shutil.rmtree("out/.fewshot")
+    Path("out", SHEET).unlink()
     document = {key: value for key, value in listed().items() if key != "remaining"}
     Path("out/predictions.json").write_text(json.dumps(document, indent=2) + "\n")
     coco = json.loads(Path("out/coco.json").read_text())
@@ -101,7 +103,8 @@ def test_hand_drawn_masks_are_replaced_only_on_request():
 
 
 @pytest.mark.parametrize(
-    "name", ["b.png", "overlays/a.jpg", "probabilities/b.npy", "predictions.json", "coco.json"]
+    "name",
+    ["b.png", "overlays/a.jpg", "probabilities/b.npy", "predictions.json", "coco.json", SHEET],
 )
 def test_an_edit_is_seen_though_the_size_and_time_are_the_same(name):
     segment(*SUPPORT, "photos", *ALL)
@@ -132,7 +135,7 @@ def test_a_query_never_takes_the_stem_of_an_earlier_runs(first, predicted):
 def test_a_mask_that_is_saved_during_the_run_is_kept(monkeypatch):
     predict = SegmentationTask.predict
     monkeypatch.setattr(
-        SegmentationTask, "predict", lambda *a: save("out/b.png", bands(7)) or predict(*a)
+        SegmentationTask, "predict", lambda *a, **k: save("out/b.png", bands(7)) or predict(*a)
     )
     with pytest.raises(SystemExit, match="1 of 2 queries failed"):
         segment(*SUPPORT, "photos")
@@ -140,10 +143,11 @@ def test_a_mask_that_is_saved_during_the_run_is_kept(monkeypatch):
     assert not Path("out/overlays/b.jpg").exists()
 
 
-@pytest.mark.parametrize("change", ["support", "name", "model"])
+@pytest.mark.parametrize("change", ["support", "name", "model", "threshold", "tiles"])
 def test_another_task_leaves_nothing_of_the_last(change, predicted):
     segment(*SUPPORT, "photos", *ALL)
-    arguments = {"support": OTHER, "name": [*SUPPORT, "--name=8=cat"], "model": SUPPORT}[change]
+    flags = {"name": ["--name=8=cat"], "threshold": ["--threshold=.9"], "tiles": ["--tiles=2"]}
+    arguments = OTHER if change == "support" else [*SUPPORT, *flags.get(change, [])]
     if change == "model":
         weights = Path("fake/weights.safetensors")
         weights.write_bytes(weights.read_bytes()[:-1] + b"\0")
@@ -159,7 +163,7 @@ def test_results_of_another_task_that_would_not_be_replaced_go_only_on_request()
     save("out/c.png", bands(7))
     check_refused(*OTHER, "photos/a.png", match=r"(?s)other settings.*'b\.png'")
     segment(*OTHER, "photos/a.png", "--overwrite")
-    assert visible().keys() == {"a.png", "overlays/a.jpg", "predictions.json", "c.png"}
+    assert visible().keys() == {"a.png", "overlays/a.jpg", "predictions.json", SHEET, "c.png"}
     segment(*OTHER, "photos/a.png")
     assert (labels("out/c.png") == 7).all()
 
@@ -254,11 +258,11 @@ def test_a_signal_in_a_second_run_leaves_a_true_list(number, after, predicted, m
     segment(*SUPPORT, "photos", *ALL)
     first, predict = contents("out"), SegmentationTask.predict
 
-    def stopping(*arguments):
+    def stopping(*arguments, **how):
         if len(predicted) == 2 + after:
             assert signal.getsignal(number) != signal.SIG_DFL  # It would end the tests.
             signal.raise_signal(number)
-        return predict(*arguments)
+        return predict(*arguments, **how)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match=str(128 + number)):  # noqa: PT012
         patch.setattr(SegmentationTask, "predict", stopping)

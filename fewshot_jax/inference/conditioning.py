@@ -1,0 +1,120 @@
+"""Runs the model on a task's supports, at a cost that grows with their sum with the classes."""
+
+import itertools
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import UInt8
+
+from fewshot_jax.inference import looks
+from fewshot_jax.inference.supports import Supports
+from fewshot_jax.models import margins
+from fewshot_jax.models.margins import Margins
+from fewshot_jax.models.predictor import Predictor, finite
+from fewshot_jax.protocols import Tree
+from fewshot_jax.reading.masks import Key
+from fewshot_jax.reading.squashing import squash_picture
+
+_NEGATIVES = 32  # Shared out among the classes. Each gets at least one.
+_LOG = logging.getLogger(__name__)
+
+
+class Encoded(NamedTuple):
+    features: Tree
+    look: looks.Look
+
+
+class Choice(NamedTuple):
+    """All that decides a class's state. A further support leaves the shots' numbers as they are."""
+
+    shots: tuple[tuple[int, tuple[Key, ...]], ...]  # With the class's keys. A negative has none.
+    slots: int  # How many shots there are with the padding.
+
+
+class Conditioned(NamedTuple):
+    """All that a query needs of the supports, for one class."""
+
+    choice: Choice
+    state: Tree
+
+    def counted(self, votes: Margins) -> Margins:
+        """Only shots that show the class count. A method that pools casts one vote."""
+        voters = [i for i, (_, keys) in enumerate(self.choice.shots) if keys]
+        return votes if len(votes) == 1 else votes[voters]
+
+
+class Conditioning:
+    """Each shot is encoded once. Whatever still holds of `earlier` is shared with it."""
+
+    def __init__(
+        self, model: Predictor, supports: Supports, earlier: "Conditioning | None" = None
+    ) -> None:
+        self.model, self.supports = model, supports
+        self.encoded: dict[int, Encoded] = dict(earlier.encoded) if earlier else {}
+        ids, shots = [id_ for id_, _ in supports.legend.classes[1:]], supports.shots
+        most = max(_NEGATIVES // len(ids), 1) if model.takes_negatives else 0
+        shown = {id_: [i for i, shot in enumerate(shots) if id_ in shot.subjects] for id_ in ids}
+        lacking = {id_: [i for i, shot in enumerate(shots) if id_ not in shot.keys] for id_ in ids}
+        slots = {id_: self._slots(len(shown[id_]) + min(len(lacking[id_]), most)) for id_ in ids}
+        for count in sorted({*slots.values()}, reverse=True):
+            model.check_memory(count)
+        self._encode(range(len(earlier.supports.shots) if earlier else 0, len(shots)))
+
+        known = {each.choice: each for each in earlier.classes} if earlier else {}
+        self.classes: list[Conditioned] = []
+        for id_ in ids:
+            chosen = sorted([*shown[id_], *self._telling(lacking[id_], shown[id_], most)])
+            choice = Choice(tuple((i, shots[i].keys.get(id_, ())) for i in chosen), slots[id_])
+            self.classes.append(known.get(choice) or self.condition(choice))
+
+    def condition(self, choice: Choice) -> Conditioned:
+        size, padded = self.model.size, np.resize([i for i, _ in choice.shots], choice.slots)
+        masks = np.zeros((1, choice.slots, size, size), bool)
+        for slot, (i, keys) in enumerate(choice.shots):
+            masks[0, slot] = self.supports.shots[i].mask(keys, size)
+        valid = np.arange(choice.slots)[None] < len(choice.shots)
+        state = self.model.condition([self.encoded[i].features for i in padded], masks, valid)
+        return Conditioned(choice, jax.block_until_ready(state))  # One class in memory at a time.
+
+    def _encode(self, numbers: Iterable[int]) -> None:
+        for i in numbers:
+            shot = self.supports.shots[i]
+            if shot.keys or self.model.takes_negatives:
+                self.encoded[i] = encode(self.model, shot.view.picture)
+            else:
+                _LOG.warning(
+                    "%s is empty, and this model takes no negative examples: left out.",
+                    self.supports.given[shot.support].mask_name,
+                )
+
+    def _telling(self, lacking: list[int], shown: list[int], most: int) -> list[int]:
+        """Returns the best negatives: the empty masks, and then what looks most like the class."""
+
+        def rank(i: int) -> tuple[bool, float]:
+            likeness = max(self.encoded[i].look.likeness(self.encoded[j].look) for j in shown)
+            return bool(self.supports.shots[i].keys), -likeness
+
+        return sorted(lacking, key=rank)[:most] if most else []
+
+    def _slots(self, shots: int) -> int:
+        """Each number of slots is a compilation. Padding costs most where each shot votes."""
+        if self.model.takes_negatives:
+            return 2 if shots <= 2 else max(8, 2 ** math.ceil(math.log2(shots)))
+        steps = itertools.accumulate(itertools.repeat(1), lambda n, _: math.ceil(1.5 * n))
+        return next(n for n in steps if n >= shots)
+
+
+def encode(model: Predictor, picture: UInt8[np.ndarray, "h w 3"]) -> Encoded:
+    square = squash_picture(picture, model.size)
+    features = model.encode(square[None, None])
+    return Encoded(features, looks.of(features, square))
+
+
+def votes(model: Predictor, conditioned: Conditioned, features: Tree) -> Sequence[Margins]:
+    """Returns one class's votes on each of the pictures in `features`."""
+    ((logits,),) = jax.device_get(model.predict(conditioned.state, features))
+    return finite([conditioned.counted(margins.of(each)) for each in logits])
