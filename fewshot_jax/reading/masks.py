@@ -198,7 +198,7 @@ def _fractions(pixels: Shaped[np.ndarray, "h w channels"], request: _Request) ->
         f"{request.name} holds fractions, not ids. Resize ids with nearest-neighbour sampling.",
     )
     scaled = pictures.eight_bits(pixels, request.name)
-    if pixels.shape[2] > 1 or request.kind == "colours":
+    if pixels.shape[2] > 1 or request.kind in ("colours", "trimap"):
         return _pixels(scaled, request, lossy=False)
     require(
         not 1.5 <= pixels.max() < 128,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import IO, Any
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image
@@ -114,14 +115,23 @@ def _dicom(file: IO[bytes], name: str) -> Image.Image:
     data, tools = pydicom.dcmread(file, force=True), pydicom.pixels
     require("Rows" in data, f"{name} is a DICOM file without a picture.", Undecodable)
     data.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
-    space = data.PhotometricInterpretation
+    space, frames = data.PhotometricInterpretation, int(data.get("NumberOfFrames") or 1)
 
     def decode() -> Pixels:
-        try:
-            values = tools.pixel_array(data, index=0)
-        except RuntimeError:
-            how = data.file_meta.TransferSyntaxUID.name
-            raise Undecodable(f"{name} does not decode as {how}. Save it uncompressed.") from None
+        syntax = data.file_meta.TransferSyntaxUID
+        # pydicom's own plugins for these are under the GPL, or abort on a damaged file.
+        if syntax.keyword.startswith(("JPEGL", "JPEGExtended")) and "YBR" not in space:
+            codec = imagecodecs.jpegls_decode if "LS" in syntax.keyword else imagecodecs.jpeg_decode
+            frame = pydicom.encaps.get_frame(data.PixelData, 0, number_of_frames=frames)
+            values = codec(frame)
+            sign = data.PixelRepresentation << data.BitsStored - 1
+            values = (values.astype(np.int32) % (2 * sign) ^ sign) - sign if sign else values
+        else:
+            try:
+                values = tools.pixel_array(data, index=0)
+            except RuntimeError:
+                fault = f"{name} does not decode as {syntax.name}. Save it uncompressed."
+                raise Undecodable(fault) from None
         return tools.apply_color_lut(values, data) if space == "PALETTE COLOR" else values
 
     def window(values: Pixels) -> Pixels:
@@ -134,5 +144,5 @@ def _dicom(file: IO[bytes], name: str) -> Image.Image:
 
     scan = Scan((data.Rows, data.Columns), "F", decode)
     scan.window, scan.inverted = window if "MONO" in space else None, space == "MONOCHROME1"
-    scan.info["pages"] = int(data.get("NumberOfFrames") or 1)
+    scan.info["pages"] = frames
     return scan

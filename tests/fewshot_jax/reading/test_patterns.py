@@ -121,6 +121,7 @@ def test_other_trimaps_are_stated():
     with pytest.raises(InputError, match="trimap if grey is void"):
         read_mask(matting, SHAPE)
     assert_array_equal(joined(matting, "trimap"), joined(TRIMAP))
+    assert_array_equal(joined(matting / 255, "trimap"), joined(TRIMAP))
     assert not joined(np.full(SHAPE, 2), "trimap").any()
     with pytest.raises(InputError, match="is no trimap"):
         read_mask(TRIMAP - 1, SHAPE, "trimap")

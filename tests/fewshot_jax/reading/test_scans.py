@@ -256,6 +256,23 @@ def test_heic_is_upright(orientation, turns):
     check(heic(np.rot90(GREY, turns), orientation), GREY)
 
 
+@pytest.mark.parametrize("signed", [0, 1])
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (pydicom.uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (pydicom.uid.JPEGLosslessSV1, imagecodecs.ljpeg_encode),
+    ],
+)
+def test_dicom_may_be_lossless_jpeg(syntax, encode, signed):
+    values = spread(GREY[..., 0], -1000 * signed, 2000, "i2")
+    data, buffer = pydicom.dcmread(io.BytesIO(dicom(values))), io.BytesIO()
+    data.file_meta.TransferSyntaxUID, data.PixelRepresentation = syntax, signed
+    data.PixelData = pydicom.encaps.encapsulate([bytes(encode(values.view("u2")))])
+    data.save_as(buffer)
+    check(buffer.getvalue(), GREY)
+
+
 HOUNSFIELD = {"RescaleSlope": 2, "RescaleIntercept": -1024}
 
 
