@@ -16,7 +16,7 @@ ROWS = [  # Each imports only from the rows below it.
     "training segmentation matching",
     "evaluation",
     "models",
-    "data",
+    "data exports",
     "reading backbones",
     "layers",
     "config protocols",
@@ -90,6 +90,7 @@ def test_only_the_top_sees_a_config_dict():
     ("modules", "unwanted"),
     [
         ("fewshot_jax.reading", ("jax", "flax", "tensorflow_datasets", "grain")),
+        ("fewshot_jax.exports", ("jax", "flax", "tensorflow_datasets", "grain")),
         ("fewshot_jax.inference", ("tensorflow_datasets", "grain")),
         ("vat_jax.model", ("fewshot_jax.data", "fewshot_jax.config", "ml_collections")),
         ("hsnet_jax.model", ("fewshot_jax.data", "fewshot_jax.config", "ml_collections")),

@@ -1,7 +1,5 @@
 """Tables in the terminal, in Markdown and in CSV. Each keeps names from being read as markup."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 
@@ -13,9 +11,9 @@ from fewshot_jax.commands.compare import grids
 from fewshot_jax.commands.compare.grids import Grid
 from fewshot_jax.commands.compare.tables import MEASURED, Table
 from fewshot_jax.evaluation.report import percent
-from fewshot_jax.runtime.text import encodable, printable
-
-Cell = str | float | None
+from fewshot_jax.runtime import spreadsheets
+from fewshot_jax.runtime.spreadsheets import Cell
+from fewshot_jax.runtime.text import printable
 
 _FIELDS = ("seeds", "deviation", "dice", "parameters", "trained_parameters", "seconds")
 
@@ -119,11 +117,4 @@ def _escape(text: str) -> str:
 
 
 def _csv(rows: Iterable[Sequence[Cell]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in rows)
-    return encodable(text.getvalue()).encode("utf-8-sig")  # Excel needs the mark to read UTF-8.
-
-
-def _inert(cell: Cell) -> Cell:
-    """A spreadsheet would run text that starts like a formula. Negative numbers stay numbers."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
+    return b"".join(spreadsheets.lines(rows))
