@@ -12,7 +12,7 @@ from fewshot_jax.data.records import Record, Source, encode_as
 from fewshot_jax.errors import require
 from fewshot_jax.reading import layouts
 from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
-from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated
+from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated, marks
 from fewshot_jax.reading.layouts.tree import Tree, stem
 from fewshot_jax.reading.pictures import (
     Bands,
@@ -22,9 +22,11 @@ from fewshot_jax.reading.pictures import (
     read_picture,
 )
 from fewshot_jax.runtime import documents, files
+from fewshot_jax.runtime.groups import grouped
 
 _READERS_VERSION = 5  # Raise it when the same files would give other records.
 _DESCRIBING = (".txt", ".csv", ".yaml", ".yml")
+_UNUSED = "masks that no picture uses"
 _STROKES = ("line", "linestrip", "point", "points")  # Version 1 did not draw these labelme shapes.
 
 
@@ -57,8 +59,10 @@ def scan(path: Path, layout: str, mask_kind: str, prefix: str, stated: Stated = 
             f"{item.annotation}. Remove one.",
         )
     used = {*found.ignored, *(n for item in found.items for n in (item.picture, item.annotation))}
-    bare = [str(name) for name in tree.pictures if name not in used]
-    skipped = {NO_MASK: bare, NO_PICTURE: found.orphans}
+    least = min((len(marks(item.picture)) for item in found.items), default=0)
+    left = ((len(marks(name)) > least, str(name)) for name in tree.pictures if name not in used)
+    spare = grouped((_UNUSED if marked else NO_MASK, name) for marked, name in left)
+    skipped = {NO_MASK: [], **spare, NO_PICTURE: found.orphans}
     return Root(
         tree, layout, dict(sorted(items.items())), skipped, prefix, found.classes, tree.name
     )

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import tables
 from fewshot_jax.runtime import documents, files
+from fewshot_jax.runtime.text import nfc
 
 Points: TypeAlias = Float[np.ndarray, "points 2"]
 
@@ -44,7 +45,7 @@ def read_keypoints(path: Path, width: int, height: int) -> NamedPoints:
     else:
         found = _from_table(path)
     visible = [
-        (name or str(i), point)
+        (nfc(name) or str(i), point)
         for i, (name, point) in enumerate(found, 1)
         if not np.isnan(point).any() and tuple(point) != _PADDING
     ]
@@ -124,6 +125,10 @@ def _from_table(path: Path) -> list[tuple[str, Any]]:
         for row in rows:
             tables.check_width(row, header)
             _refuse_summary(row, name)
+            require(
+                len(row.cells) > 1 or not re.search(r"\d[\s,;]+\d", row.cell(0)),
+                f"{row.where} is one cell. Separate its columns as the header's are.",
+            )
     else:
         rows = lines = _without_header(path)
         name, visible, x, y = None, None, 0, 1

@@ -1,7 +1,6 @@
 """Pictures with their labels, from whatever training reads: a whole export, or one tool's file."""
 
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import labelme, layouts, pictures
 from fewshot_jax.reading.layouts import yolo
 from fewshot_jax.reading.layouts.items import Drawn, Frame, Skip
-from fewshot_jax.reading.layouts.sheets import Sheet
+from fewshot_jax.reading.layouts.sheets import Format, Sheet
 from fewshot_jax.reading.layouts.tree import Tree, as_name
 from fewshot_jax.reading.masks import Labels
 from fewshot_jax.runtime.text import folded
@@ -63,13 +62,13 @@ def read_labels(
     drawn_on: str = "auto",
 ) -> Labels:
     """Returns what a tool's file says of one picture, whose upright `shape` is given."""
-    require(os.path.isfile(path), f"{path} is not a file. Check the path.")  # noqa: PTH113
+    require(path.is_file(), f"{path} is not a file. Check the path.")
     frame = Frame(shape, orientation, drawn_on)
     try:
         if path.suffix.lower() == ".txt":
             return _labels(yolo.read(path, frame), "yolo")
-        for layout, form in layouts.FORMATS.items():
-            if form.has(path):
+        for layout, form in layouts.LAYOUTS.items():
+            if isinstance(form, Format) and form.has(path):
                 return _labels(_sheet(form.read(path), path, picture).draw(frame), layout)
     except Skip:
         raise InputError(f"{path} has a box in place of an outline. Outline the object.") from None
@@ -95,6 +94,8 @@ def _labels(drawn: Drawn, layout: str) -> Labels:
 def _sheet(sheets: list[Sheet], path: Path, picture: pictures.Source) -> Sheet:
     """Finds the picture's sheet by the longest ending that their paths share."""
     name = pictures.describe(picture, "picture")
+    if len(sheets) == 1 and not (isinstance(picture, Path) or getattr(picture, "filename", "")):
+        return sheets[0]
     own = as_name(folded(str(Path(name).absolute())))
 
     def shared(sheet: Sheet) -> float:

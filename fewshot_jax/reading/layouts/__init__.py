@@ -5,20 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fewshot_jax.errors import listing, require
-from fewshot_jax.reading.layouts import (
-    coco,
-    cvat,
-    folders,
-    label_studio,
-    labelme,
-    pairing,
-    sheets,
-    via,
-    voc,
-    yolo,
-)
+from fewshot_jax.reading.layouts import coco, cvat, folders, label_studio, labelme, via, voc, yolo
 from fewshot_jax.reading.layouts.items import Found
-from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated
+from fewshot_jax.reading.layouts.pairing import STATE, UNSTATED, Stated, candidates
+from fewshot_jax.reading.layouts.sheets import Format
 from fewshot_jax.reading.layouts.tree import Name, Tree
 from fewshot_jax.runtime import documents
 
@@ -29,43 +19,10 @@ class Layout(NamedTuple):
     scan: Callable[[Tree, str], Found]  # It is also given the mask kind.
 
 
-class Format(NamedTuple):
-    """A file that outlines several pictures."""
-
-    suffix: str
-    fields: tuple[str, ...]  # What its text holds.
-    read: Callable[[Path], list[sheets.Sheet]]
-    usual: tuple[str, ...] = ()  # How its name begins, where files with other labels lie beside it.
-
-    def has(self, path: Path) -> bool:
-        return path.suffix.lower() == self.suffix and documents.mentions(path, *self.fields)
-
-    def find(self, tree: Tree) -> list[Name]:
-        names = tree.ending(self.suffix)
-        usual = [name for name in names if name.name.startswith(self.usual)]
-        return usual or [name for name in names if self.has(tree.paths[name])]
-
-    def layout(self, marks: str) -> Layout:
-        return Layout(
-            marks, self.find, lambda tree, _: sheets.scan(tree, self.find(tree), self.read)
-        )
-
-
-FORMATS = {
-    "coco": Format(
-        ".json",
-        ('"images"', '"annotations"', '"categories"'),
-        coco.read,
-        ("instances_", "_annotations.coco"),
-    ),
-    "cvat_xml": Format(".xml", ("<annotations", "label="), cvat.read),
-    "via": Format(".json", ('"region_attributes"',), via.read),
-    "label_studio": Format(".json", ('"original_width"', '"image_rotation"'), label_studio.read),
-}
-LAYOUTS = {
+LAYOUTS: dict[str, Layout | Format] = {
     "folders": Layout(
         "NAME.jpg beside NAME.png or NAME_mask.png, or sibling folders such as images and masks",
-        lambda tree: pairing.candidates(tree, UNSTATED),
+        candidates,
         folders.scan,
     ),
     "voc": Layout("JPEGImages beside SegmentationClass", voc.mask_folders, voc.scan),
@@ -81,10 +38,16 @@ LAYOUTS = {
     ),
     "yolo": Layout("images/NAME.jpg beside labels/NAME.txt", yolo.recognises, yolo.scan),
     "labelme": Layout("a NAME.json with shapes for each picture", labelme.recognises, labelme.scan),
-    "coco": FORMATS["coco"].layout("a JSON file with images, annotations and categories"),
-    "cvat_xml": FORMATS["cvat_xml"].layout("the annotations.xml of CVAT for images"),
-    "via": FORMATS["via"].layout("a JSON file from VGG Image Annotator 1 or 2"),
-    "label_studio": FORMATS["label_studio"].layout("Label Studio's JSON export"),
+    "coco": Format(
+        "a JSON file with images, annotations and categories",
+        coco.read,
+        ".json",
+        ('"images"', '"annotations"', '"categories"'),
+        ("instances_", "_annotations.coco"),
+    ),
+    "cvat_xml": Format("the XML file of CVAT for images", cvat.read, ".xml", ("<annotations",)),
+    "via": Format("VGG Image Annotator's JSON file", via.read, ".json", ('"region_attributes"',)),
+    "label_studio": Format("its JSON export", label_studio.read, ".json", ('"original_width"',)),
 }
 # People keep a tool's own file beside what they made from it, so these give way to the others.
 _SOURCES = ("cvat_xml", "via", "label_studio")
@@ -123,7 +86,7 @@ def choose(tree: Tree, layout: str, stated: Stated = UNSTATED) -> str:
         found,
         f"{tree.root} is in no known layout. Set data.root to a folder with one of these:"
         + listing([f"{name}: {reader.marks}" for name, reader in LAYOUTS.items()])
-        + f"\nAre the pictures and masks named in another way? {pairing.STATE}",
+        + f"\nAre the pictures and masks named in another way? {STATE}",
     )
     return found[0]
 
@@ -133,6 +96,6 @@ def _recognised(tree: Tree) -> list[str]:
     tools = [name for name in LAYOUTS if name not in ("folders", *_SOURCES)]
     if found := [name for name in tools if LAYOUTS[name].recognises(tree)]:
         return [name for name in found if name != "voc" or "cvat" not in found]
-    pairs = len(pairing.candidates(tree, UNSTATED))
-    sources = [n for n in _SOURCES if 4 * pairs <= len(tree.pictures) and FORMATS[n].find(tree)]
-    return sources or (["folders"] if pairs else [])
+    pairs = len(candidates(tree))
+    few = 4 * pairs <= len(tree.pictures)
+    return [n for n in _SOURCES if few and LAYOUTS[n].recognises(tree)] or ["folders"] * (pairs > 0)

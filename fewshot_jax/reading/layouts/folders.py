@@ -14,7 +14,6 @@ from fewshot_jax.reading.masks import BLUR, Colour, Key, Labels, read_mask
 from fewshot_jax.reading.pictures import picture_shape
 
 _PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages")
-_COLOUR_TABLES = ("label_colors.txt", "class_dict.csv")
 
 
 def scan(tree: Tree, kind: str, stated: pairing.Stated = pairing.UNSTATED) -> Found:
@@ -26,8 +25,8 @@ def scan(tree: Tree, kind: str, stated: pairing.Stated = pairing.UNSTATED) -> Fo
     by_folder = kind != "auto" or not all(map(_has_class_ids, [*samples.values()][:3]))
     # A lone folder may be an archive's wrapper, and so does not vouch for being one class.
     seen = _Seen(check_paints=kind == "auto" and len(samples) == 1)
-    tables = {n.parent: tree.paths[n] for name in _COLOUR_TABLES for n in tree.called(name)}
-    readers = {f: legends.by_colour(path) for f, path in tables.items() if kind != "binary"}
+    tables = tree.called("label_colors.txt") if kind != "binary" else []
+    readers = {name.parent: legends.by_colour(tree.paths[name]) for name in tables}
     items = []
     for picture, mask in pairs.items():
         (name, side), path = classes[places[picture]], tree.paths[mask]
@@ -58,7 +57,7 @@ def scan_roboflow(tree: Tree, kind: str) -> Found:
 def _places(pairs: dict[Name, Name]) -> dict[Name, Name]:
     """Returns each picture's folders. One that is not its mask's too may only hold the pictures."""
     own = {p: [s for s in p.parent.parts if s not in mask.parts] for p, mask in pairs.items()}
-    telling = len({(*pairing.plain(" ".join(steps)),) for steps in own.values()}) > 1
+    telling = len({pairing.plain(" ".join(steps)) for steps in own.values()}) > 1
 
     def meaning(step: str, picture: Name) -> list[str]:
         if step in own[picture]:

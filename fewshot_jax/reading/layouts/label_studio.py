@@ -28,9 +28,10 @@ def _sheet(task: dict[str, Any], path: Path) -> sheets.Sheet:
     links = (re.sub(r".*\?d=|\?.*", "", str(value)) for value in task.get("data", task).values())
     names = [urllib.parse.unquote(link) for link in links if link.lower().endswith(SUFFIXES)]
     require(names, f"task {task.get('id')} names no picture")
-    original = re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]*$)", r"\1", names[0])  # Uploads gain a prefix.
+    # An upload gains eight digits before its name, and has its spaces replaced.
+    original = re.sub(r"^(.*/)?[0-9a-f]{8}-(?!.*/)", "", names[0])
     draw = functools.partial(_draw, _regions(task), f"{original} in {path}")
-    return sheets.Sheet([names[0], original], draw)
+    return sheets.Sheet([names[0], original, original.replace("_", " ")], draw)
 
 
 def _regions(task: dict[str, Any]) -> list[dict[str, Any]]:
@@ -63,7 +64,7 @@ def _shape(region: dict[str, Any], size: tuple[int, int]) -> Shape:
         return np.array(values, float) * size[::-1] / 100
 
     if "rle" in region:
-        return _brush(region["rle"], region["original_height"], region["original_width"])
+        return _brush(region["rle"], int(region["original_height"]), int(region["original_width"]))
     if "points" in region:
         return sheets.polygon(pixels(region["points"]))
     origin = pixels([region["x"], region["y"]])  # An ellipse's centre, or a rectangle's corner.
@@ -79,7 +80,7 @@ def _shape(region: dict[str, Any], size: tuple[int, int]) -> Shape:
 def _brush(packed: list[int], height: int, width: int) -> Mask:
     """Unpacks runs of RGBA bytes. Each repeats one byte, or spells out several."""
     check_size((height, width), "a brush")
-    bits = io.StringIO("".join(f"{byte:08b}" for byte in packed))
+    bits = io.StringIO("".join(f"{int(byte):08b}" for byte in packed))
 
     def take(count: int) -> int:
         require(len(text := bits.read(count)) == count, "a brush is cut off")

@@ -12,12 +12,12 @@ from fewshot_jax.runtime import files
 
 Reader = Callable[[Path, Frame], Drawn]
 
-_RGB = r"(?P<r>\d+)[\s,;]+(?P<g>\d+)[\s,;]+(?P<b>\d+)"
-_COLOUR_LINES = (rf"(?P<name>.+?)\s*[:,;\t]\s*{_RGB}\s*(:.*)?", rf"{_RGB}\s+(?P<name>.+)")
+_RGB = r"(?P<r>\d+)[\s,]+(?P<g>\d+)[\s,]+(?P<b>\d+)"
+_COLOUR_LINES = (rf"(?P<name>.+?)\s*:\s*{_RGB}\s*(:.*)?", rf"{_RGB}\s+(?P<name>.+)")
 
 
 def by_colour(table: Path, drawn_on: str | None = None) -> Reader:
-    """Reads CVAT's labelmap.txt and its kin. `drawn_on` is for a tool whose habit is known."""
+    """Reads CVAT's labelmap.txt, or CamVid's label_colors.txt."""
     names = _colours(table)
     background = next((c for c, name in names.items() if name.lower() == "background"), (0, 0, 0))
     names.pop(background, None)
@@ -35,10 +35,16 @@ def by_id(table: Path) -> Reader:
     """Reads Roboflow's _classes.csv."""
     names: dict[int, str] = {}
     lines = tables.read(table, _is_header) or tables.read(table, lambda cells: cells[0].isdecimal())
+    headings = [*map(tables.heading, lines[0].cells)] if lines else []
+    columns = [headings.index(h) for h in ("pixelvalue", "class") if h in headings]
     for line in (line for line in lines if not _is_header(line.cells)):
-        id_, *name = filter(None, line.cells)
+        by_name = len(columns) == 2 and len(line.cells) <= len(headings)
+        id_, *name = map(line.cell, columns) if by_name else filter(None, line.cells)
+        id_ = id_.removesuffix(".0")
         require(
-            id_.isdecimal() and len(name) == 1 and names.setdefault(int(id_), *name) == name[0],
+            id_.isdecimal()
+            and len(name) == 1
+            and names.setdefault(int(id_), name[0]) == name[0] != "",
             f"{line.where} is not a new pixel value and a class. Correct it, or export again as "
             "Semantic Segmentation Masks.",
         )
@@ -64,16 +70,13 @@ def _colours(path: Path) -> dict[tuple[int, ...], str]:
     """Returns the names by colour, in the file's order."""
     names: dict[tuple[int, ...], str] = {}
     for number, line in files.read_lines(path).items():
-        if match := next(filter(None, (re.fullmatch(form, line) for form in _COLOUR_LINES)), None):
-            colour, name = tuple(map(int, match.group(*"rgb"))), match["name"]
-            require(
-                names.setdefault(colour, name) == name,
-                f"{path} gives {names[colour]} and {name} one colour, so masks cannot tell them "
-                "apart. Change one in your labelling tool, and export again.",
-            )
-        elif names or re.search(r"\d", line):  # Words alone may be a header.
-            raise InputError(
-                f"Line {number} of {path} is neither `name:red,green,blue` nor "
-                "`red green blue name`. Correct it."
-            )
+        if not (match := next(filter(None, (re.fullmatch(x, line) for x in _COLOUR_LINES)), None)):
+            forms = "neither `name:red,green,blue::` nor `red green blue name`"
+            raise InputError(f"Line {number} of {path} is {forms}. Correct it.")
+        colour, name = tuple(map(int, match.group("r", "g", "b"))), match["name"]
+        require(
+            names.setdefault(colour, name) == name,
+            f"{path} gives {names[colour]} and {name} one colour, so masks cannot tell them "
+            "apart. Change one in your labelling tool, and export again.",
+        )
     return names

@@ -38,7 +38,7 @@ class Stated(NamedTuple):
 UNSTATED = Stated()
 
 
-def candidates(tree: Tree, stated: Stated) -> dict[Name, list[Name]]:
+def candidates(tree: Tree, stated: Stated = UNSTATED) -> dict[Name, list[Name]]:
     """Returns the files that may be each picture's mask."""
     pictures = _selected(tree, stated.pictures, "images")
     masks = _selected(tree, stated.masks, "masks")
@@ -57,7 +57,7 @@ def candidates(tree: Tree, stated: Stated) -> dict[Name, list[Name]]:
 def pairs(tree: Tree, stated: Stated) -> dict[Name, Name]:
     """Chooses among each picture's masks."""
     found = candidates(tree, stated)
-    sets = grouped((tuple(_MASK.findall(words(str(m)))), m) for ms in found.values() for m in ms)
+    sets = grouped((marks(m), m) for ms in found.values() for m in ms)
     spare = not stated.masks and len(tree.pictures) >= 3 * len(found)  # The label may be another.
     views = {m for masks in sets.values() if spare and _show_the_view(tree, masks) for m in masks}
     chosen = {}
@@ -67,8 +67,9 @@ def pairs(tree: Tree, stated: Stated) -> dict[Name, Name]:
             f"{tree.root / masks[0]} and its like cover the same large area, as a field of view "
             f"does, and other files may be the labels. {STATE}",
         )
-        kept = [mask for mask in kept if _key(mask.stem) == _key(picture.stem)] or kept
         kept = [mask for mask in kept if _FIRST.search(words(str(mask)))] or kept
+        own = {*plain(str(stem(picture)))}  # Other words tell of a variant, as `color` does.
+        kept = [mask for mask in kept if own.issuperset(plain(str(stem(mask))))] or kept
         require(
             len(kept) == 1,
             f"{tree.root / picture} is ambiguous: its mask may be {' or '.join(map(str, kept))}. "
@@ -86,17 +87,18 @@ def words(text: str) -> str:
     return " ".join(re.findall(r"\d+|[^\W\d_]+", apart))
 
 
-def plain(text: str) -> list[str]:
+def plain(text: str) -> tuple[str, ...]:
     """Returns the words that do not say what kind of file this is, or of which part."""
-    return _PART.sub("", _PICTURE.sub("", _MASK.sub("", words(text)))).split()
+    return tuple(_PART.sub("", _PICTURE.sub("", _MASK.sub("", words(text)))).split())
 
 
 def parts(text: str) -> list[str]:
     return _PART.findall(words(text))
 
 
-def _key(text: str) -> tuple[str, ...]:
-    return tuple(plain(text))
+def marks(path: object) -> tuple[str, ...]:
+    """Returns the words that say that this is a mask."""
+    return tuple(match[0] for match in _MASK.finditer(words(str(path))))
 
 
 def _selected(tree: Tree, pattern: str | None, role: str) -> dict[Name, Name]:
@@ -105,6 +107,7 @@ def _selected(tree: Tree, pattern: str | None, role: str) -> dict[Name, Name]:
     if not pattern:
         return {name: stem(name) for name in ordered}
     steps = as_name(pattern).parts
+    steps = steps[steps.index(tree.name) + 1 :] if tree.name in steps[:-1] else steps
     wanted = "/".join(re.escape(step).replace(r"\*", "([^/]*?)") for step in steps)
     aliases = {}
     for name in ordered:
@@ -113,7 +116,7 @@ def _selected(tree: Tree, pattern: str | None, role: str) -> dict[Name, Name]:
             filled = iter(stars)
             inner = ("_".join(itertools.islice(filled, s.count("*"))) or role for s in steps)
             alias = f"{before}{'/'.join(inner)}{after}".removesuffix(name.suffix)
-            aliases[name] = Name(f"{alias}_{role}")
+            aliases[name] = Name(f"{alias}_mask" if role == "masks" else alias)
     require(aliases, f"No image file under {tree.root} matches {pattern}. {STATE}")
     return aliases
 
@@ -123,7 +126,7 @@ def _matches(
 ) -> Iterator[tuple[Name, Name]]:
     """A mask's path is its picture's, but for one stretch of folders and its stem's last words."""
     index = grouped(
-        ((steps[:i], steps[j:], _key(picture.name)), picture)
+        ((steps[:i], steps[j:], plain(picture.name)), picture)
         for picture in pictures
         for steps in [picture.parts[:-1]]
         for i, j in itertools.combinations_with_replacement(range(len(steps) + 1), 2)
@@ -144,11 +147,11 @@ def _matches(
 
 def _ranked(mask: Name, index: Mapping[Any, list[Name]]) -> list[tuple[tuple[int, ...], Name]]:
     """Returns the pictures that a file may be the mask of, the closest first."""
-    steps, key = mask.parts[:-1], _key(mask.name)
+    steps, key = mask.parts[:-1], plain(mask.name)
     spans = [*itertools.combinations(range(len(steps) + 1), 2)]
-    marked = [(i, j) for i, j in spans if all(_MASK.search(words(s)) for s in steps[i:j])]
+    marked = [(i, j) for i, j in spans if all(map(marks, steps[i:j]))]
     tiers = [marked]
-    if _MASK.search(words(mask.name)):  # Then its folder need not say so too.
+    if marks(mask.name):  # Then its folder need not say so too.
         tiers = [[(len(steps), len(steps)), *marked], [(i, j) for i, j in spans if j == i + 1]]
     keys = [key[:n] for n in range(len(key), 0, -1) if all(map(str.isalpha, key[n:]))] or [key]
     for tier, key in itertools.product(tiers, keys):
@@ -160,13 +163,12 @@ def _ranked(mask: Name, index: Mapping[Any, list[Name]]) -> list[tuple[tuple[int
 
 def _gap(picture: str, mask: str) -> tuple[int, ...]:
     """Counts the words that differ. It is empty if the second file cannot be the first's mask."""
-    marks = [len(_MASK.findall(words(path))) for path in (picture, mask)]
     ours, theirs = {*parts(picture)}, {*parts(mask)}
-    if marks[0] >= marks[1] or (ours - theirs and theirs - ours):
+    if len(marks(picture)) >= len(marks(mask)) or (ours - theirs and theirs - ours):
         return ()
     unlike = len({*plain(picture)} ^ {*plain(mask)}) + len(ours ^ theirs)
     renamed = not Name(mask).name.startswith(Name(picture).name)
-    return unlike, renamed, marks[0], -len(_PICTURE.findall(words(picture)))
+    return unlike, renamed, len(marks(picture)), -len(re.findall("im|picture", words(picture)))
 
 
 def _show_the_view(tree: Tree, masks: list[Name]) -> bool:

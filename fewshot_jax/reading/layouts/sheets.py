@@ -18,6 +18,8 @@ from fewshot_jax.reading.layouts.items import BOXES, Drawn, Found, Frame, Item, 
 from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
 from fewshot_jax.reading.masks import Mask, check_classes
 from fewshot_jax.reading.pictures import check_size
+from fewshot_jax.runtime import documents
+from fewshot_jax.runtime.groups import grouped
 
 Region = tuple[Any, Shape]  # With its class. A region whose class is empty is void.
 
@@ -30,21 +32,41 @@ class Sheet(NamedTuple):
     subset: str = ""
 
 
-def scan(tree: Tree, documents: Iterable[Name], read: Callable[[Path], list[Sheet]]) -> Found:
-    """Looks for each picture beside its document, and then beside that one's folder."""
-    items, orphans = [], []
-    for name in documents:
-        for sheet in read(tree.paths[name]):
+class Format(NamedTuple):
+    """A layout in which one file outlines many pictures."""
+
+    marks: str
+    read: Callable[[Path], list[Sheet]]
+    suffix: str
+    fields: tuple[str, ...]  # What such a file's text holds.
+    usual: tuple[str, ...] = ()  # How its name begins, where files with other labels lie beside it.
+
+    def has(self, path: Path) -> bool:
+        return path.suffix.lower() == self.suffix and documents.mentions(path, *self.fields)
+
+    def recognises(self, tree: Tree) -> list[Name]:
+        names = tree.ending(self.suffix)
+        usual = [name for name in names if name.name.startswith(self.usual)]
+        return usual or [name for name in names if self.has(tree.paths[name])]
+
+    def scan(self, tree: Tree, kind: str) -> Found:
+        """Looks for each picture beside its file, and then beside that file's folder."""
+        items, orphans, names = [], [], self.recognises(tree)
+        # With one file, a picture's name cannot be that of another part's picture.
+        anywhere = grouped((name.name, name) for name in tree.pictures if len(names) == 1)
+        for name, sheet in ((n, sheet) for n in names for sheet in self.read(tree.paths[n])):
             subset = sheet.subset or name.stem.removeprefix("instances_")
             own = (subset, f"images/{subset}", f"{subset}/images")
             inner = (*own, "", "images", "data", "JPEGImages")
             folders = [base / step for base in (name.parent, name.parent.parent) for step in inner]
             side = next(filter(None, map(part, subset.split("_"))), part_of(name.parent))
-            if picture := next(filter(None, (tree.locate(n, folders) for n in sheet.names)), None):
-                items.append(Item(picture, name, sheet.draw, side))
+            found = [*filter(None, (tree.locate(written, folders) for written in sheet.names))]
+            found += [anywhere[n][0] for n in sheet.names if len(anywhere.get(n, ())) == 1]
+            if found:
+                items.append(Item(found[0], name, sheet.draw, side))
             else:
                 orphans.append(f"{sheet.names[0]} in {name}")
-    return Found(items, orphans)
+        return Found(items, orphans)
 
 
 @contextlib.contextmanager

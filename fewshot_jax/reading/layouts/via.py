@@ -66,4 +66,5 @@ def _shape(shape: dict[str, Any]) -> Shape:
             outline = sheets.ellipse(*(shape.get(r) or shape["r"] for r in ("rx", "ry")))
             degrees = math.degrees(shape.get("theta", 0))
             return sheets.polygon(outline, degrees, (shape["cx"], shape["cy"]))
+    require(shape["name"] == "point", f"the shape {shape['name']!r} is unknown")
     return Hint("a point", [shape["cx"], shape["cy"]])

@@ -41,7 +41,9 @@ def read(path: Path, frame: Frame) -> Drawn:
     """Reads a file by itself. Its names lie beside it, or where an export would have them."""
     above = list(path.absolute().parents[:3])
     for folder in above if "labels" in (above[0].name, above[0].parent.name) else above[:1]:
-        table, settings = _settings(sorted([*folder.glob("*.y*ml"), *folder.glob("classes.txt")]))
+        table, settings = _settings(
+            sorted([*folder.glob("[!.]*.y*ml"), *folder.glob("classes.txt")])
+        )
         if table:
             break
     return _draw(path, settings.get("names"), table, frame)

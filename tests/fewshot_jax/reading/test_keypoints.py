@@ -40,6 +40,12 @@ def read(tmp_path, name, text):
         ("a.csv", "x,y,v\n10.5,20,2\n0,0,0\n1500,40.25,1\n", "1 3"),
         ("a.txt", "# x y v\n10.5 20 1.0e+00\n0 0 0.0e+00\n1500 40.25 0.5\n", "1 3"),
         ("a.csv", "keypoint,x,y,Visible\na,10.5,20,TRUE\nb,5,5,FALSE\nc,1500,40.25,\n", "a c"),
+        *(
+            ("a.csv", f"x;y;visible\n10,5;20;{shown}\n5;5;{hidden}\n1500;40,25;{shown}", "1 3")
+            for shown, hidden in (("Y", "N"), ("visible", "hidden"), ("WAHR", "FALSCH"), (2, -1))
+        ),
+        ("a.csv", 'x,y,note\n"10.5" ,20,"two\nlines"\n1500,40.25\n', "1 2"),
+        ("a.txt", "x\ty\n10.500\t20.000\n1500.000\t40.250\n", "1 2"),
         ("a.txt", "# row col\n20 10.5\n40.25 1500\n", "1 2"),
         ("a.csv", "row,column,x,y\n1,1,10.5,20\n1,2,1500,40.25\n", "1 2"),
         ("a.txt", "10,5 20\n1500 40,25\n", "1 2"),
@@ -93,6 +99,12 @@ def test_hidden_points_of_a_matlab_file_keep_their_numbers(tmp_path, key):
         ("a.csv", "name,x,y\neye,10,20\near,5,5\nTotal:,15,25\n", "Line 4 .* like a summary"),
         ("a.csv", " ,Label,X,Y\n1,,10,20\n2,Mean,10,20\n", "Line 3 .* like a summary"),
         ("a.csv", "x;y\n1,500;20\n", "Line 2 .* '1,500'"),
+        ("a.csv", "name;x;y\na;1.200;80\n", "Line 2 .* '1.200'"),
+        ("a.csv", 'name,x,y\na,1,2\n"b,3,4\nc,5,6\n', "Line 3 .* quote that is not closed"),
+        ("a.csv", 'name,x,y\n"a,1,2\n"b",3,4\nc,5,6', "Line 2 .* quote that is not closed"),
+        ("a.csv", 'name,x,y\na,1,2\n"b,3,4', "Line 3 .* quote that is not closed"),
+        ("a.csv", "name,x,y\na,1,2\nb;3;4\n", "Line 3 .* one cell"),
+        ("a.csv", "x,y,visible\n10,20,partly\n", "Line 2 .* 'partly' for whether"),
         ("a.csv", "x,y\n10,\n", "Line 2 .* '' for a number"),
         ("a.csv", "20,1500\n", r"outside the picture, which is 2000 × 100:\n  1: \(20, 1500\)"),
         ("a.csv", "0.2,0.7\n", "shares of the picture"),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fewshot_jax.errors import InputError
-from fewshot_jax.runtime.documents import MAX_DEPTH, Malformed, parse_json, parse_yaml
+from fewshot_jax.runtime.documents import MAX_DEPTH, Malformed, parse_json, parse_xml, parse_yaml
 from tests import limits
 
 TRICKY = st.text('[]{}"\\é', max_size=8)
@@ -35,6 +35,14 @@ def test_yaml_may_nest_to_the_limit_also_through_aliases():
     for text in ("- " * 101 + "x", "- " * 9999 + "x", "\n".join(chain), "&a [*a]"):
         with pytest.raises(InputError, match="limit of 100 levels"):
             parse_yaml(text, "a", "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("entity", ['"text"', 'SYSTEM "other.txt"'])
+def test_xml_may_declare_no_entity(encoding, entity):
+    assert parse_xml('<a b="é &amp;"/>'.encode(encoding), "a", "").attrib == {"b": "é &"}
+    with pytest.raises(InputError, match="declares the XML entity e"):
+        parse_xml(f'<!DOCTYPE a [<!ENTITY e {entity}>]><a b="&e;"/>'.encode(encoding), "a", "")
 
 
 def test_ordinary_aliases_are_read():

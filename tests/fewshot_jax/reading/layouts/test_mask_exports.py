@@ -65,6 +65,22 @@ def test_voc_lists_and_leftovers(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "line", ["a.jpg", "a.png", "VOC/JPEGImages/a.jpg", '"a"', "a 1", "/JPEGImages/a.jpg /x/a.png"]
+)
+def test_a_split_list_may_name_a_picture_in_any_way(tmp_path, caplog, line):
+    write(voc(tmp_path, blocks(1)) / "ImageSets/Segmentation/val.txt", f"# Held out\n{line}\nlost")
+    assert Reading(tmp_path).parts == {"JPEGImages/a": "test"}
+    assert "lists pictures that are not there (1), such as lost" in caplog.text
+
+
+@pytest.mark.parametrize("gap", ["\r\r\n", "\n\n \n", "\n# Tools\n", "\n#tools\r"])
+def test_blank_lines_and_comments_take_no_id(tmp_path, gap):
+    names = gap.join(["", "_background_", "#1", "#00ff00", "bolt", ""])
+    write(voc(tmp_path, blocks(1, 2, 3)) / "class_names.txt", names)
+    assert Reading(tmp_path).names == ["#1", "#00ff00", "bolt"]
+
+
 def test_voc_with_its_own_names(tmp_path):
     with pytest.raises(InputError, match=r"32\.png holds 21.*class_names\.txt"):
         Reading(voc(tmp_path / "pascal", blocks(21, 255), "2007_000032"))
@@ -116,7 +132,15 @@ def test_cvat_exported_without_pictures(tmp_path):
         Reading(tmp_path)
 
 
-@pytest.mark.parametrize("table", [CLASSES, f"My 2 doors;\n{CLASSES.replace(', ', ';')};\n"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        CLASSES,
+        f"My 2 doors;\n{CLASSES.replace(', ', ';')};\n",
+        "1\tdoor\n2\tcafé wall",
+        "Class,Note,Pixel Value\ndoor,,1.0\ncafé wall,old,2",
+    ],
+)
 def test_roboflow(tmp_path, table):
     roboflow(tmp_path / "train", blocks(1, 2), windows(table))
     roboflow(tmp_path / "valid", blocks(2))  # One value, which the table would call binary.

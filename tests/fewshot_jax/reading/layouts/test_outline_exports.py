@@ -151,6 +151,7 @@ def yolo(root, text, place="{}/a"):
         ("data.yaml", "nc: 2\nnames: ['cat', 'dog']\n", "dog"),
         ("pets.yml", "names:\n  1: no\n  0: yes\n", "no"),
         ("classes.txt", "cat\nhot\xa0dog \n", "hot dog"),
+        ("classes.txt", "# Pets\r\ncat\r\n\ndog", "dog"),
         ("notes.txt", "", "class 1"),
     ],
 )
@@ -167,6 +168,7 @@ def test_yolo(tmp_path, table, text, name):
         ("train: ../train/images\nval: ../valid/images", "train/{}/a", "valid/{}/b"),
         ("train: [images/may]\nval: D:\\pets\\images\\june", "{}/may/a", "{}/june/b"),
         ("train: one.txt\nval: two.txt", "{}/a", "{}/b"),
+        ("train: one.txt\nval: two.txt", "{}/may/a", "{}/june/b"),
     ],
 )
 def test_yolo_parts(tmp_path, settings, first, second):
