@@ -1,7 +1,6 @@
 """A reader for each way that labelling tools lay out a data set. They leave drawing for later."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from fewshot_jax.errors import listing, require
@@ -9,8 +8,7 @@ from fewshot_jax.reading.layouts import coco, cvat, folders, label_studio, label
 from fewshot_jax.reading.layouts.items import Found
 from fewshot_jax.reading.layouts.pairing import STATE, UNSTATED, Stated, candidates
 from fewshot_jax.reading.layouts.sheets import Format
-from fewshot_jax.reading.layouts.tree import Name, Tree
-from fewshot_jax.runtime import documents
+from fewshot_jax.reading.layouts.tree import Tree
 
 
 class Layout(NamedTuple):

@@ -44,7 +44,7 @@ def read(tmp_path, name, text):
             ("a.csv", f"x;y;visible\n10,5;20;{shown}\n5;5;{hidden}\n1500;40,25;{shown}", "1 3")
             for shown, hidden in (("Y", "N"), ("visible", "hidden"), ("WAHR", "FALSCH"), (2, -1))
         ),
-        ("a.csv", 'x,y,note\n"10.5" ,20,"two\nlines"\n1500,40.25\n', "1 2"),
+        ("a.csv", 'x,y,note\n10.5,20,"two\nlines"\n"1500" ,40.25\n', "1 2"),
         ("a.txt", "x\ty\n10.500\t20.000\n1500.000\t40.250\n", "1 2"),
         ("a.txt", "# row col\n20 10.5\n40.25 1500\n", "1 2"),
         ("a.csv", "row,column,x,y\n1,1,10.5,20\n1,2,1500,40.25\n", "1 2"),
