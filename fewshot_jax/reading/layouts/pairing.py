@@ -67,9 +67,10 @@ def pairs(tree: Tree, stated: Stated) -> dict[Name, Name]:
             f"{tree.root / masks[0]} and its like cover the same large area, as a field of view "
             f"does, and other files may be the labels. {STATE}",
         )
-        kept = [mask for mask in kept if _FIRST.search(words(str(mask)))] or kept
-        own = {*plain(str(stem(picture)))}  # Other words tell of a variant, as `color` does.
-        kept = [mask for mask in kept if own.issuperset(plain(str(stem(mask))))] or kept
+        kept = [mask for mask in kept if _FIRST.search(words(mask))] or kept
+        own = {*plain(stem(picture))}  # Other words tell of a variant, as `color` does.
+        kept = [mask for mask in kept if own.issuperset(plain(stem(mask)))] or kept
+        kept = [mask for mask in kept if mask.stem.startswith(picture.stem)] or kept
         require(
             len(kept) == 1,
             f"{tree.root / picture} is ambiguous: its mask may be {' or '.join(map(str, kept))}. "
@@ -80,25 +81,25 @@ def pairs(tree: Tree, stated: Stated) -> dict[Name, Name]:
 
 
 @functools.lru_cache(1024)
-def words(text: str) -> str:
+def words(text: object) -> str:
     """Spells `gtFine_01` as `gt fine 01`, and `trainannot` as `train annot`."""
-    apart = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
+    apart = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(text)).lower()
     apart = re.sub(r"\b(train|val|test)(?=annot|mask|label|im)", r"\1 ", apart)
     return " ".join(re.findall(r"\d+|[^\W\d_]+", apart))
 
 
-def plain(text: str) -> tuple[str, ...]:
+def plain(text: object) -> tuple[str, ...]:
     """Returns the words that do not say what kind of file this is, or of which part."""
     return tuple(_PART.sub("", _PICTURE.sub("", _MASK.sub("", words(text)))).split())
 
 
-def parts(text: str) -> list[str]:
+def parts(text: object) -> list[str]:
     return _PART.findall(words(text))
 
 
 def marks(path: object) -> tuple[str, ...]:
     """Returns the words that say that this is a mask."""
-    return tuple(match[0] for match in _MASK.finditer(words(str(path))))
+    return tuple(match[0] for match in _MASK.finditer(words(path)))
 
 
 def _selected(tree: Tree, pattern: str | None, role: str) -> dict[Name, Name]:
@@ -156,19 +157,23 @@ def _ranked(mask: Name, index: Mapping[Any, list[Name]]) -> list[tuple[tuple[int
     keys = [key[:n] for n in range(len(key), 0, -1) if all(map(str.isalpha, key[n:]))] or [key]
     for tier, key in itertools.product(tiers, keys):
         near = {p for i, j in tier for p in index.get((steps[:i], steps[j:], key), ())}
-        if found := sorted((gap, p) for p in near if (gap := _gap(str(p), str(mask)))):
+        if found := sorted((gap, p) for p in near if (gap := _gap(p, mask))):
             return found
     return []
 
 
-def _gap(picture: str, mask: str) -> tuple[int, ...]:
-    """Counts the words that differ. It is empty if the second file cannot be the first's mask."""
+def _gap(picture: Name, mask: Name) -> tuple[int, ...]:
+    """Measures how two stems differ. It is empty if the second cannot be the first's mask."""
+    own = " ".join(step for step in picture.parent.parts if step not in mask.parent.parts)
     ours, theirs = {*parts(picture)}, {*parts(mask)}
-    if len(marks(picture)) >= len(marks(mask)) or (ours - theirs and theirs - ours):
+    if marks(own) or len(marks(picture)) >= len(marks(mask)) or (ours - theirs and theirs - ours):
         return ()
+    added = mask.name.removeprefix(picture.name)
+    renamed = added == mask.name or bool(_MASK.sub("", words(added)).strip())
     unlike = len({*plain(picture)} ^ {*plain(mask)}) + len(ours ^ theirs)
-    renamed = not Name(mask).name.startswith(Name(picture).name)
-    return unlike, renamed, len(marks(picture)), -len(re.findall("im|picture", words(picture)))
+    usual = bool(re.search("image|img|picture", words(own)))
+    moved = len({*mask.parent.parts} - {*picture.parent.parts})
+    return renamed, moved, unlike, not usual, len(picture.parts), len(added)
 
 
 def _show_the_view(tree: Tree, masks: list[Name]) -> bool:

@@ -40,8 +40,8 @@ def numbered(*forms):
         [("{}/image.png", "{}/mask.png")],
         [("a-{}.jpg", "a-{}_mask.png"), ("a_{}.jpg", "a_{}_mask.png")],
         [("{}.jpg", "{}_mask.png"), ("label_{}.jpg", "label_{}_mask.png")],
-        [(f"images/{c}/{{}}.jpg", f"masks/{c}/{{}}.png") for c in ("cat", "face_mask", "label")],
-        [(f"{c}/images/{{}}.jpg", f"{c}/masks/{{}}.png") for c in ("cat", "face_mask", "label")],
+        [(f"images/{c}/{{}}.jpg", f"masks/{c}/{{}}.png") for c in ("raw", "face_mask", "label")],
+        [(f"{c}/images/{{}}.jpg", f"{c}/masks/{{}}.png") for c in ("raw", "face_mask", "label")],
     ],
     ids=lambda forms: forms[0][1],
 )
