@@ -94,7 +94,7 @@ def _labels(drawn: Drawn, layout: str) -> Labels:
 def _sheet(sheets: list[Sheet], path: Path, picture: pictures.Source) -> Sheet:
     """Finds the picture's sheet by the longest ending that their paths share."""
     name = pictures.describe(picture, "picture")
-    if len(sheets) == 1 and not (isinstance(picture, Path) or getattr(picture, "filename", "")):
+    if len(sheets) == 1 and name == pictures.describe(b"", "picture"):  # It has no file.
         return sheets[0]
     own = as_name(folded(str(Path(name).absolute())))
 

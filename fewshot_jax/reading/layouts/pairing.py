@@ -103,7 +103,10 @@ def marks(path: object) -> tuple[str, ...]:
 
 
 def _selected(tree: Tree, pattern: str | None, role: str) -> dict[Name, Name]:
-    """Gives each file that a pattern selects the stem that it would have in a usual layout."""
+    """Gives each file that a pattern selects the stem that it would have in a usual layout.
+
+    Its folder becomes `.images` or `.masks`, which no folder of a tree is called.
+    """
     ordered = [name for names in tree.stems.values() for name in names]
     if not pattern:
         return {name: stem(name) for name in ordered}
@@ -115,7 +118,7 @@ def _selected(tree: Tree, pattern: str | None, role: str) -> dict[Name, Name]:
         if match := re.fullmatch(rf"(.*?/)??{wanted}(/.*|\.\w+)?", str(name), re.IGNORECASE):
             before, *stars, after = match.groups("")
             filled = iter(stars)
-            inner = ("_".join(itertools.islice(filled, s.count("*"))) or role for s in steps)
+            inner = ("_".join(itertools.islice(filled, s.count("*"))) or f".{role}" for s in steps)
             alias = f"{before}{'/'.join(inner)}{after}".removesuffix(name.suffix)
             aliases[name] = Name(f"{alias}_mask" if role == "masks" else alias)
     require(aliases, f"No image file under {tree.root} matches {pattern}. {STATE}")
