@@ -13,7 +13,7 @@ from fewshot_jax.errors import require
 from fewshot_jax.reading import layouts
 from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
 from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated, marks
-from fewshot_jax.reading.layouts.tree import Tree, stem
+from fewshot_jax.reading.layouts.tree import Tree, as_name, part, part_of, stem
 from fewshot_jax.reading.pictures import (
     Bands,
     Undecodable,
@@ -124,6 +124,25 @@ def source(
 def numbering(root: Root) -> dict[str, int]:
     """Returns the positions in the layout's own list of classes, by their spelling."""
     return {spelling(_name(key, root)): i for i, key in enumerate(root.classes)}
+
+
+def formerly_divided(root: Root) -> Root:
+    """Version 1 ignored the lines of VOC's split lists that were more than a picture's stem."""
+    lists = [n for n in root.tree.ending(".txt") if n.match("ImageSets/Segmentation/*")]
+    if root.layout not in ("voc", "cvat") or not lists:
+        return root
+    known = {
+        name.parents[2] / "JPEGImages" / as_name(line)
+        for name in lists
+        if part(name.stem)
+        for line in files.read_lines(root.tree.paths[name]).values()
+    }
+    unlisted = {
+        id_: item._replace(part=part_of(as_name(id_.partition("JPEGImages/")[0])))
+        for id_, item in root.items.items()
+        if stem(item.picture) not in known
+    }
+    return root._replace(items=root.items | unlisted)
 
 
 def _stroked(path: Path) -> list[str]:

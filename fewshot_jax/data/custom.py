@@ -157,6 +157,7 @@ def _former(
     found: Lists, stroked: Mapping[str, list[str]], roots: Sequence[Root], settings: Settings
 ) -> Lists:
     """Returns what a version 1 run trains on. It knew of no copies, and drew no strokes."""
+    roots = [*map(collection.formerly_divided, roots)]
     names = {c: spelling(name) for c, name in found.names.items()}
     drawn = found.keeping(x for x in found.lines if names[x.class_id] not in stroked.get(x.id, ()))
     numbers = {c: number for number, c in enumerate(drawn.pools) if number != c}

@@ -25,6 +25,15 @@ def ids(split):
     return {line.id for line in split.lists.lines}
 
 
+def test_lists_of_file_names_divide_new_runs_and_leave_the_first_releases_alone(tmp_path):
+    pictures = {id_: [0] for id_ in "abcdefgh"}
+    undivided = opened(folders.voc(tmp_path, pictures))[0]
+    lists = {"train": "a.jpg\nb.jpg", "val": "\n".join(f"{id_}.jpg" for id_ in "cdefgh")}
+    train = opened(folders.voc(tmp_path, {}, **lists))[0]
+    assert ids(train) == {"JPEGImages/a", "JPEGImages/b"} != ids(undivided)
+    assert train.former.lines == undivided.lists.lines
+
+
 def test_split_by_class(tmp_path):
     classes(tmp_path, a=2, b=2, c=2, d=2, e=2)
     train, val, test = opened(tmp_path)

@@ -21,7 +21,7 @@ def own(root, split="train", **values):
 
 @pytest.fixture
 def root(tmp_path):
-    return folders.voc(tmp_path / "mine", PICTURES, train="a\nb\n", val="c\nd\n")
+    return folders.voc(tmp_path / "mine", PICTURES, train="a\nb\n", val="# Held out\nc.jpg\nd\n")
 
 
 @pytest.fixture
