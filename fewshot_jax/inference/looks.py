@@ -25,7 +25,8 @@ def of(features: Tree, picture: UInt8[np.ndarray, "s s 3"]) -> Look:
     maps = [
         np.asarray(x)[0, 0] for x in jax.tree.leaves(features) if x.ndim == 5 and x.shape[4] > 4
     ]
-    cells = _unit(np.concatenate([_unit(_pool(x)) for x in maps or [picture]], -1))
+    parts = [_unit(_pool(x)) * x.shape[2] ** 0.5 for x in maps or [picture]]  # Weighted by depth.
+    cells = _unit(np.concatenate(parts, -1))
     mean = cells.mean((0, 1))
     x = cells - mean
     neighbours = ((x[1:] * x[:-1]).mean() + (x[:, 1:] * x[:, :-1]).mean()) / 2
