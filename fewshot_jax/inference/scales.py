@@ -21,7 +21,7 @@ _PROBES = ((0.5, 0.5), (0.2, 0.8), (0.8, 0.25))  # Where the tiles that are trie
 # These three were set on mosaics and on single pictures of eight kinds, with DINOv2's features.
 _BUSIER = 0.04  # How much less smooth than the supports a query must be, for tiles to be tried.
 _SMOOTHNESS = 3.0  # Its weight in `_unlikeness`.
-_BETTER = 0.15  # By how much tiles must beat the whole.
+_BETTER = 0.25  # By how much tiles must beat the whole.
 
 
 class Framing(NamedTuple):
