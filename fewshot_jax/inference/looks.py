@@ -21,9 +21,12 @@ class Look(NamedTuple):
 
 
 def of(features: Tree, picture: UInt8[np.ndarray, "s s 3"]) -> Look:
-    """Reads the maps among one picture's `features`. A method may keep colours there too."""
+    """Reads the square maps with channels last among one picture's `features`, stacked or not."""
     maps = [
-        np.asarray(x)[0, 0] for x in jax.tree.leaves(features) if x.ndim == 5 and x.shape[4] > 4
+        each
+        for x in jax.tree.leaves(features)
+        if x.ndim >= 5 and x.shape[-3] == x.shape[-2] and x.shape[-1] > 4  # Fewer are colours.
+        for each in np.asarray(x).reshape(-1, *x.shape[-3:])
     ]
     parts = [_unit(_pool(x)) * x.shape[2] ** 0.5 for x in maps or [picture]]  # Weighted by depth.
     cells = _unit(np.concatenate(parts, -1))

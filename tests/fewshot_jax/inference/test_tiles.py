@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from fewshot_jax.inference import scales, tiles, views
+from fewshot_jax.inference import looks, scales, tiles, views
 from fewshot_jax.inference.scales import Framing
 from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, SURE, Colours, segmenter
 
@@ -99,6 +99,17 @@ def test_a_mosaic_is_tiled_and_an_enlargement_is_not():
     assert (prediction.labels == np.roll(truth, 10, (0, 1))).mean() > 0.95
     assert passes(task, support[0].repeat(8, 0).repeat(8, 1))[0] == 1
     assert passes(task, support[0], tiles=2)[0] == 9
+
+
+def test_a_look_comes_from_the_maps_alone_however_they_are_stacked():
+    rng, picture = np.random.default_rng(0), scene((32, 32))[0]
+    noise = rng.normal(size=(1, 1, 2, 16, 16, 64)).astype("f2")
+    others = [rng.normal(size=(1, 1, *s)) for s in [(9, 32, 32), (2, 256, 9), (32, 32, 3), (7,)]]
+    stacked = looks.of([noise, *others], picture)
+    apart = looks.of([noise[:, :, 0], noise[:, :, 1]], picture)
+    np.testing.assert_array_equal(stacked.mean, apart.mean)
+    smooth = looks.of(noise[:, :, :, :2, :2].repeat(8, 3).repeat(8, 4), picture)
+    assert abs(stacked.smoothness) < 0.1 < 0.7 < smooth.smoothness
 
 
 PHOTO, FAR = Framing((3000, 4000), 4000), Framing((3000, 6000), 750)
