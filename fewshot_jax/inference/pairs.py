@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.inference import views
+from fewshot_jax.inference import classes, views
 from fewshot_jax.inference.views import View
-from fewshot_jax.reading import labelme, paints, pictures
+from fewshot_jax.reading import labelled, labelme, paints, pictures
 from fewshot_jax.reading.masks import BLUR, LOSSY, Colour, Key, Labels, Mask, Photo, read_mask
 from fewshot_jax.reading.squashing import resize_mask
 from fewshot_jax.runtime import files
@@ -24,6 +24,15 @@ Source = Path | Image.Image | np.ndarray
 _SMALL = 1e-3  # Of a picture: about one cell of a 32 × 32 grid of features.
 _SWAPPED = "Check that the picture and the mask are not swapped."
 _LOG = logging.getLogger(__name__)
+
+
+class Reading(NamedTuple):
+    """How a task's pictures and masks are understood."""
+
+    names: classes.Names
+    mask_kind: str = "auto"
+    drawn_on: str = "auto"
+    bands: tuple[int, ...] = ()  # Of the queries too.
 
 
 class Support(NamedTuple):
@@ -69,14 +78,15 @@ def as_source(value: Any) -> Source:
     return np.asarray(value)
 
 
-def read(number: int, pair: Sequence[Any], size: int, kind: str, drawn_on: str) -> Support:
+def read(number: int, pair: Sequence[Any], size: int, reading: Reading) -> Support:
     image, mask = map(as_source, pair)
-    stored = _embedded(image, mask) if _is_labelme(image) else image
-    picture, orientation = pictures.read_picture(stored), pictures.picture_orientation(stored)
-    shape = len(picture), picture.shape[1]
+    stored = _embedded(image, mask) if _is_tool_file(image) else image
+    picture = pictures.read_picture(stored, reading.bands)
+    shape, orientation = (len(picture), picture.shape[1]), pictures.picture_orientation(stored)
+    kind, drawn_on = reading.mask_kind, reading.drawn_on
     try:
-        if _is_labelme(mask):
-            labels = labelme.read(mask, stored, shape, orientation, drawn_on)
+        if _is_tool_file(mask):
+            labels = labelled.read_labels(mask, stored, shape, orientation, drawn_on)
         else:
             labels = read_mask(mask, shape, kind, orientation=orientation, drawn_on=drawn_on)
     except InputError as error:
@@ -84,24 +94,41 @@ def read(number: int, pair: Sequence[Any], size: int, kind: str, drawn_on: str) 
             raise
         raise InputError(f"{error} Its picture has as few colours as a mask. {_SWAPPED}") from None
     masks, (palette, blurred) = labels.masks, _storage(mask, labels)
-    if masks and kind == "binary":
-        masks = {1: np.logical_or.reduce([*masks.values()])}
-    elif masks and labels.kind == "binary":
+    if masks and labels.kind == "binary" and kind != "binary":
         # Alone, one paint is just an object. Beside other supports it tells their classes apart.
         key = labels.paint or _tint(mask, masks[1]) or _tint(mask, masks[1], orientation) or 1
         masks, blurred = {key: masks[1]}, labels.paint is None
     name = pictures.describe(mask, f"mask of support {number}")
-    seen = () if not masks and labels.void.any() else views.of(picture, masks, size)
-    _warn_if_small(seen, name, size)
+    seen = _views(picture, labels._replace(masks=masks), name, size, kind)
     return Support(shape, seen, palette, blurred, name)
 
 
-def _is_labelme(source: Source) -> TypeGuard[Path]:
-    return isinstance(source, Path) and source.suffix.lower() == ".json"
+def from_export(root: Path, one: labelled.Labelled, size: int, reading: Reading) -> Support:
+    picture, name = pictures.read_picture(one.picture, reading.bands), str(root / one.name)
+    seen = _views(picture, one.labels, name, size, reading.mask_kind)
+    return Support((len(picture), picture.shape[1]), seen, {}, False, name)
+
+
+def _views(
+    picture: views.Picture, labels: Labels, name: str, size: int, kind: str
+) -> tuple[View, ...]:
+    masks = labels.masks
+    if masks and kind == "binary":
+        masks = {1: np.logical_or.reduce([*masks.values()])}
+    seen = () if not masks and labels.void.any() else views.of(picture, masks, size)
+    _warn_if_small(seen, name, size)
+    return seen
+
+
+def _is_tool_file(source: Source) -> TypeGuard[Path]:
+    return isinstance(source, Path) and source.suffix.lower() in labelled.SUFFIXES
 
 
 def _embedded(image: Path, mask: Source) -> bytes:
-    require(_is_labelme(mask), f"{image} is a labelme file, not a picture. {_SWAPPED}")
+    require(
+        image.suffix.lower() == ".json" and _is_tool_file(mask),
+        f"{image} is a file of labels, not a picture. {_SWAPPED}",
+    )
     if data := labelme.picture_inside(image):
         return data
     raise InputError(f"{image} has no picture inside. Give the picture's own file.")
@@ -120,7 +147,7 @@ def _warn_if_small(seen: Sequence[View], name: str, size: int) -> None:
 
 def _storage(source: Source, labels: Labels) -> tuple[dict[int, Colour], bool]:
     """Returns the palette of a file of ids, and whether its format is lossy."""
-    if isinstance(source, np.ndarray) or _is_labelme(source):
+    if isinstance(source, np.ndarray) or _is_tool_file(source):
         return {}, False
     with pictures.opened(source, pictures.describe(source, "mask")) as image:
         values = image.getpalette() if labels.kind == "ids" else None

@@ -16,7 +16,7 @@ from fewshot_jax.inference.pairs import as_source
 from fewshot_jax.inference.tiles import Canvas, Tiles, Window
 from fewshot_jax.inference.views import Picture
 from fewshot_jax.inference.voting import Found
-from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.reading.pictures import Bands, read_picture
 from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime import devices
 
@@ -38,16 +38,16 @@ def batch_size() -> int:
     return 1 if devices.platform() == "cpu" else _BATCH
 
 
-def read(query: Any) -> Picture:
-    return read_picture(as_source(query))
+def read(query: Any, bands: Bands) -> Picture:
+    return read_picture(as_source(query), bands)
 
 
-def read_ahead(queries: Iterable[Any], batch: int) -> Iterator[list[Picture]]:
+def read_ahead(queries: Iterable[Any], batch: int, bands: Bands) -> Iterator[list[Picture]]:
     """Yields batches, while the next is decoded. A fault is raised after the pictures before it."""
     with futures.ThreadPoolExecutor(1) as pool:
 
         def start(query: Any) -> futures.Future[Picture]:
-            future = pool.submit(read, query)
+            future = pool.submit(read, query, bands)
             if not isinstance(query, str | os.PathLike):  # Its owner may reuse it for the next.
                 futures.wait([future])
             return future

@@ -13,10 +13,11 @@ import safetensors.numpy
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.inference import classes, supports
-from fewshot_jax.inference.pairs import Support
-from fewshot_jax.inference.supports import Reading, Supports
+from fewshot_jax.inference.pairs import Reading, Support
+from fewshot_jax.inference.supports import Supports
 from fewshot_jax.inference.views import View
 from fewshot_jax.reading.masks import Key
+from fewshot_jax.reading.pictures import check_bands
 from fewshot_jax.runtime import files
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.runtime.text import encodable
@@ -64,7 +65,7 @@ def load(folder: Location) -> Supports:
         require(_name(pixels := (folder / name).read_bytes()) == name, f"{name} has changed")
         arrays = safetensors.numpy.load(pixels)
         names = classes.check_names({_key(key): name for key, name in saved["names"]})
-        reading = Reading(names, saved["mask_kind"], saved["drawn_on"])
+        reading = Reading(names, saved["mask_kind"], saved["drawn_on"], check_bands(saved["bands"]))
         # Each array is handed out once, so that a short file cannot ask for much memory.
         return supports.gather([_support(s, arrays.pop) for s in saved["supports"]], reading)
     except (OSError, LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:

@@ -43,7 +43,8 @@ class SegmentationTask:
         """
         check_threshold(threshold)
         check_tiles(tiles)
-        return next(self._predictions([[querying.read(query)]], threshold, tiles))
+        picture = querying.read(query, self._supports.reading.bands)
+        return next(self._predictions([[picture]], threshold, tiles))
 
     def predict_many(
         self, queries: Iterable[Source], *, threshold: float = 0.5, tiles: Tiles = "auto"
@@ -57,7 +58,7 @@ class SegmentationTask:
             and getattr(queries, "ndim", 1) not in (2, 3),
             "predict_many takes a list of pictures. For one picture, call predict.",
         )
-        batches = querying.read_ahead(queries, querying.batch_size())
+        batches = querying.read_ahead(queries, querying.batch_size(), self._supports.reading.bands)
         return self._predictions(batches, threshold, tiles)
 
     def add(
@@ -117,18 +118,22 @@ class Segmenter:
         names: Mapping[Any, str] | None = None,
         mask_kind: str = "auto",
         drawn_on: str = "auto",
+        bands: Sequence[int] | str | None = None,
     ) -> SegmentationTask:
         """Encodes the supports, once.
 
         Args:
             supports: (picture, mask) pairs, each a path, a PIL image or an array. A mask may be
-                a labelme file, hold several classes, or be empty.
+                a labelling tool's file, such as labelme's or COCO's, hold several classes, or be
+                empty.
             names: Class names, by id or by (red, green, blue).
-            mask_kind: What all the masks are: `binary`, `ids` or `colours`. `auto` tells from each.
+            mask_kind: What all the masks are: `binary`, `ids`, `colours` or `trimap`. `auto` tells
+                from each.
             drawn_on: `upright` or `stored`, for masks whose picture has an EXIF orientation, where
                 nothing else tells whether their tool applied it.
+            bands: Those to show as red, green and blue, counted from 1, in supports and queries.
         """
-        read = reading.read(supports, self._model.size, names, mask_kind, drawn_on)
+        read = reading.read(supports, self._model.size, names, mask_kind, drawn_on, bands)
         return SegmentationTask(Conditioning(self._model, read))
 
     def load_task(self, folder: str | os.PathLike[str]) -> SegmentationTask:

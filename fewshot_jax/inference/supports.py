@@ -1,5 +1,6 @@
 """Joins the user's (picture, mask) pairs into one task's shots and classes."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,13 +11,25 @@ from jaxtyping import Bool
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.inference import classes, pairs, views
-from fewshot_jax.inference.pairs import Support
+from fewshot_jax.inference.datasets import Export
+from fewshot_jax.inference.pairs import Reading, Support
 from fewshot_jax.inference.views import View
 from fewshot_jax.reading.fitting import DRAWN_ON
 from fewshot_jax.reading.masks import BLUR, KINDS, Colour, Key
+from fewshot_jax.reading.pictures import Bands, check_bands
 from fewshot_jax.runtime import files
 
-_FLAGS = {"mask_kind": "--mask-kind", "drawn_on": "--drawn-on"}
+# The readers' messages name the keys of a training config.
+_KEYWORDS = {"data.mask_kind": "mask_kind", "data.drawn_on": "drawn_on"}
+_FLAGS = {
+    "data.root, with commas between them": "a --supports of its own",
+    "data.root": "--supports",
+    "data.layout": "--layout",
+    "data.pictures": "--pictures",
+    "data.masks": "--masks",
+    "data.mask_kind": "--mask-kind",
+    "data.drawn_on": "--drawn-on",
+}
 _LOG = logging.getLogger(__name__)
 
 
@@ -31,14 +44,6 @@ class Shot(NamedTuple):
     def mask(self, keys: Iterable[Key], size: int) -> Bool[np.ndarray, "s s"]:
         parts = (views.squash_mask(self.view.masks[key], size) for key in keys)
         return functools.reduce(np.logical_or, parts, np.zeros((size, size), bool))
-
-
-class Reading(NamedTuple):
-    """How a task's masks are understood."""
-
-    names: classes.Names
-    mask_kind: str = "auto"
-    drawn_on: str = "auto"
 
 
 class Supports(NamedTuple):
@@ -56,7 +61,8 @@ class Supports(NamedTuple):
         """Identifies all that decides a result, but for the model and the query."""
         ids = [sorted(shot.keys.items()) for shot in self.shots]
         legend = self.legend.classes, sorted(self.legend.palette.items())
-        return files.digest([[support.digest for support in self.given], ids, legend])
+        given = [support.digest for support in self.given]
+        return files.digest([given, ids, legend, self.reading.bands])
 
 
 def read(
@@ -65,30 +71,46 @@ def read(
     names: Any = None,
     kind: str | None = None,
     drawn_on: str | None = None,
+    bands: Bands = None,
     *,
+    exports: Sequence[Export] = (),
     onto: Supports | None = None,
     flags: bool = False,
 ) -> Supports:
-    """Returns the pairs in `given`, after those of `onto`, whose choices hold where none is made.
+    """Returns the supports of `onto`, of `exports` and of the pairs in `given`, in that order.
 
-    With `flags`, messages name the command's options, and not the keywords in Python.
+    The choices of `onto` hold where none is made.
     """
     old, before = (onto.given, onto.reading) if onto else ((), Reading({}))
-    try:
+    with explained(flags):
         checked = {**before.names, **classes.check_names(names or {})}
-        reading = Reading(checked, kind or before.mask_kind, drawn_on or before.drawn_on)
+        kind, drawn_on = kind or before.mask_kind, drawn_on or before.drawn_on
+        reading = Reading(checked, kind, drawn_on, check_bands(bands) or before.bands)
         _check_choice("mask_kind", reading.mask_kind, KINDS)
         _check_choice("drawn_on", reading.drawn_on, DRAWN_ON)
-        new = [*_each(given, size, reading, len(old) + 1)]
+        new = [support for export in exports for support in _exported(export, size, reading)]
+        new += _each(given, size, reading, len(old) + len(new) + 1)
         gathered = gather([*old, *(_joining(new, onto) if onto else new)], reading)
-    except InputError as error:
-        message = str(error)  # The readers name the keys of a training config.
-        for key, flag in _FLAGS.items():
-            message = message.replace(f"data.{key}", flag if flags else key)
-        raise InputError(message) from None
     for name in (support.mask_name for support in new if not support.views):
         _LOG.warning("%s marks only void, so it is left out, and is no negative example.", name)
     return gathered
+
+
+@contextlib.contextmanager
+def explained(flags: bool) -> Iterator[None]:
+    """Makes errors name the command's `flags`, or else the keywords in Python."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        for key, word in (_FLAGS if flags else _KEYWORDS).items():
+            message = message.replace(key, word)
+        raise InputError(message) from None
+
+
+def _exported(export: Export, size: int, reading: Reading) -> list[Support]:
+    keep = functools.partial(pairs.from_export, export.root, size=size, reading=reading)
+    return export.read(reading.mask_kind, reading.drawn_on, keep)
 
 
 def _check_choice(key: str, value: str, choices: tuple[str, ...]) -> None:
@@ -101,7 +123,7 @@ def _each(given: Any, size: int, reading: Reading, first: int) -> Iterator[Suppo
     for number, pair in enumerate(given, first):
         require(isinstance(pair, tuple | list) and len(pair) == 2, usage)
         try:
-            yield pairs.read(number, pair, size, reading.mask_kind, reading.drawn_on)
+            yield pairs.read(number, pair, size, reading)
         except InputError as error:
             raise InputError(f"Support {number}: {error}") from None
 

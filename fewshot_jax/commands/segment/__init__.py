@@ -6,12 +6,14 @@ import io
 import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from fewshot_jax import exports
 from fewshot_jax.commands.segment import outputs, queries, sheet
 from fewshot_jax.commands.segment.options import parse
 from fewshot_jax.commands.segment.queries import Query
-from fewshot_jax.commands.segment.run import Run, Wanted, task_digest
+from fewshot_jax.commands.segment.run import Run, task_digest
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.inference import saving, supports
 from fewshot_jax.inference.supports import Supports
@@ -29,10 +31,11 @@ _LOG = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> None:
     options = parse(arguments)
     out = options.out
-    results = Results(out, "segment", options.overwrite, outputs.SUBFOLDERS)
-    paths = queries.expand(options.queries, [mask for _, mask in options.support])
-    folders = [out, *(out / name for name in outputs.SUBFOLDERS)]
-    queries.check_apart([*(path for pair in options.support for path in pair), *paths], folders)
+    results = Results(out, "segment", options.overwrite, outputs.SUBFOLDERS + exports.SUBFOLDERS)
+    with supports.explained(flags=True):
+        paths, inputs = _inputs(options)
+    exported = [name for name in exports.SUBFOLDERS if name.split("/")[0] in options.formats]
+    queries.check_apart(inputs, [out / name for name in ("", *outputs.SUBFOLDERS, *exported)])
 
     model = locating.find(options.model)
     read = _read_supports(options, locating.input_size(model))
@@ -42,11 +45,16 @@ def main(arguments: Sequence[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
     how = {"threshold": options.threshold, "tiles": options.tiles}
-    task, wanted = task_digest(model, read, how), Wanted(options.probabilities, options.coco)
-    with stopping.at_once(), results, Run(results, task, read.legend, paths, wanted) as run:
-        if options.save_task:
-            saving.save(options.save_task, read)
-        done = _segment_all(run, model, read, how)
+    task = task_digest(model, read, how)
+    wanted = outputs.Wanted(options.probabilities, options.formats)
+    with stopping.at_once(), results:
+        # What earlier runs exported may be replaced or removed too, even without its flag.
+        earlier = {(out / name).parent for group in results.groups.values() for name in group.files}
+        queries.check_apart(inputs, sorted(earlier))
+        with Run(results, task, read.legend, paths, wanted) as run:
+            if options.save_task:
+                saving.save(options.save_task, read)
+            done = _segment_all(run, model, read, how)
     if len(run.entries) > 1:
         first = sheet.ranked(run.entries)[:_LISTED]
         lines = listing([printable(f"{e['uncertainty']:.2f}  {e['query']}") for e in first])
@@ -59,10 +67,25 @@ def main(arguments: Sequence[str]) -> None:
     )
 
 
+def _inputs(options: argparse.Namespace) -> tuple[list[Path], list[Path]]:
+    """Returns the queries, and all the files that may be read."""
+    masks = [mask for _, mask in options.support]
+    given = [path for pair in options.support for path in pair]
+    for export in options.supports:
+        queries.check_outside(options.out, export.root)
+        given += export.files()
+        if any(path.is_dir() and queries.lies_in(path, export.root) for path in options.queries):
+            masks += export.annotations(options.mask_kind or "auto")
+    paths = queries.expand(options.queries, masks)
+    return paths, [*given, *paths]
+
+
 def _read_supports(options: argparse.Namespace, size: int) -> Supports:
     saved = saving.load(options.task) if options.task else None
-    choices = dict(options.name), options.mask_kind, options.drawn_on
-    read = supports.read(options.support, size, *choices, onto=saved, flags=True)
+    choices = dict(options.name), options.mask_kind, options.drawn_on, options.bands
+    read = supports.read(
+        options.support, size, *choices, exports=options.supports, onto=saved, flags=True
+    )
     outputs.check(read.legend)
     for id_, name in read.legend.classes[1:]:
         count = len(read.showing(id_))
@@ -90,7 +113,8 @@ def _segment_all(run: Run, model: Location, read: Supports, how: Mapping[str, An
             with _skipped_on_fault(run, query):
                 if query.path.is_file():  # Refuses a huge one before it is hashed.
                     picture_shape(query.path)
-                digest, picture = content_digest(query.path), read_picture(query.path)
+                digest = content_digest(query.path)
+                picture = read_picture(query.path, read.reading.bands)
             if picture is not None:
                 from fewshot_jax.commands.segment import work
 

@@ -5,19 +5,30 @@ import re
 from collections.abc import Sequence
 
 from fewshot_jax.errors import require
+from fewshot_jax.inference.datasets import Export
 from fewshot_jax.inference.prediction import check_threshold
 from fewshot_jax.inference.tiles import check_tiles
 from fewshot_jax.reading.fitting import DRAWN_ON
+from fewshot_jax.reading.layouts import LAYOUTS, Stated
 from fewshot_jax.reading.masks import KINDS, Key
+from fewshot_jax.reading.pictures import check_bands
 from fewshot_jax.runtime.results import OVERWRITE_HELP
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
+
+_EXPORTS = {"coco": "coco.json", "cvat": "cvat.xml", "yolo": "yolo/", "labelme": "labelme/"}
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
-    if not options.support and not options.task:
-        parser.error("give --support IMAGE MASK, or --task DIR")
+    if not (options.support or options.supports or options.task):
+        parser.error("give --support IMAGE MASK, --supports EXPORT or --task DIR")
+    stated = Stated(options.pictures, options.masks)
+    if not options.supports and (any(stated) or options.layout != "auto"):
+        parser.error("--layout, --pictures and --masks describe a --supports EXPORT")
+    options.supports = [Export(root, options.layout, stated) for root in options.supports]
+    options.formats = frozenset(["areas", *(f for f in _EXPORTS if getattr(options, f))])
+    options.bands = check_bands(options.bands)
     names = options.name
     require(len(dict(names)) == len(set(names)), "--name gives a class two names. Keep one.")
     check_threshold(options.threshold)
@@ -40,8 +51,19 @@ def _parser() -> Parser:
         default=[],
         type=local_path,
         metavar=("IMAGE", "MASK"),
-        help="a picture and its mask or labelme file; repeat it for more shots or classes",
+        help="a picture and its mask or labelling tool's file; repeat it for more shots or classes",
     )
+    add(
+        "--supports",
+        action="append",
+        default=[],
+        type=local_path,
+        metavar="EXPORT",
+        help="a folder of labelled pictures, in any layout that training reads",
+    )
+    add("--layout", choices=["auto", *LAYOUTS], default="auto", help="EXPORT's (default: auto)")
+    for files in ("pictures", "masks"):
+        add(f"--{files}", metavar="WHERE", help=f"EXPORT's {files}: a folder, or a pattern with *")
     add("--task", type=local_or_bucket, metavar="DIR", help="a saved task; --support adds to it")
     add("--save-task", type=local_or_bucket, metavar="DIR", help="keeps the supports, for --task")
     add("--out", required=True, type=local_path, metavar="DIR", help="a folder without inputs")
@@ -69,6 +91,7 @@ def _parser() -> Parser:
         choices=DRAWN_ON,
         help="what masks of pictures with an EXIF orientation were drawn on (default: auto)",
     )
+    add("--bands", metavar="R,G,B", help="those to read of each picture, from 1, as in 5,3,2")
     add(
         "--threshold",
         type=float,
@@ -84,7 +107,8 @@ def _parser() -> Parser:
         help="N makes a tile's side 1/N of the query's longer side (default: auto)",
     )
     add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
-    add("--coco", action="store_true", help="also writes DIR/coco.json")
+    for name, written in _EXPORTS.items():
+        add(f"--{name}", action="store_true", help=f"also writes DIR/{written}")
     add("--overwrite", action="store_true", help=OVERWRITE_HELP)
     return parser
 

@@ -4,28 +4,34 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pycocotools import mask as rle
 
+from fewshot_jax import exports
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.inference import drawing
 from fewshot_jax.inference.classes import Legend
 from fewshot_jax.inference.prediction import Prediction
-from fewshot_jax.reading.masks import WRITER
 from fewshot_jax.runtime import files
 from fewshot_jax.runtime.files import Content, json_bytes
 from fewshot_jax.runtime.text import encodable
 
 FORMAT_VERSION = 1
-PREDICTIONS, COCO = "predictions.json", "coco.json"
+PREDICTIONS = "predictions.json"
+SHARED = {format_: name for format_, (name, _) in exports.SHARED.items()}
 SUBFOLDERS = ("overlays", "probabilities")
 _LARGEST_ID = 65534  # A PNG has 16 bits, and their last value is read as void.
 _LISTED = ("query", "labels", "classes", "uncertainty")
-_DESCRIPTION = "Predicted by fewshot segment"
 
-Entry = dict[str, Any]  # All that the JSON files say of one query.
+Entry = dict[str, Any]  # All that the files about all queries say of one.
+
+
+class Wanted(NamedTuple):
+    """The files that are written beside the masks and overlays."""
+
+    probabilities: bool
+    formats: frozenset[str] = frozenset()  # Of `exports.FORMATS`.
 
 
 def check(legend: Legend) -> None:
@@ -44,30 +50,34 @@ def overlay_name(stem: str) -> str:
     return f"overlays/{stem}.jpg"
 
 
-def names(stem: str, probabilities: bool) -> list[str]:
+def names(stem: str, query: Path | None, wanted: Wanted) -> list[str]:
     """Returns one query's files. The mask is last, so that it appears only beside all the rest."""
-    wanted = [f"probabilities/{stem}.npy"] * probabilities
-    return [overlay_name(stem), *wanted, mask_name(stem)]
+    probabilities = [f"probabilities/{stem}.npy"] * wanted.probabilities
+    exported = exports.own_names(wanted.formats, stem, query)
+    return [overlay_name(stem), *probabilities, *exported, mask_name(stem)]
 
 
-def contents(stem: str, prediction: Prediction, probabilities: bool) -> dict[str, Content]:
+def contents(
+    stem: str, query: Path, prediction: Prediction, entry: Entry, wanted: Wanted
+) -> dict[str, Content]:
+    legend, pixels = prediction._legend, prediction._picture
     overlay = drawing.encode(prediction._overlay(), "JPEG")
-    mask = drawing.encode(drawing.label_image(prediction.labels, prediction._legend), "PNG")
-    made: list[Content] = [overlay, *[_npy(prediction)] * probabilities, mask]
-    return dict(zip(names(stem, probabilities), made, strict=True))
+    mask = drawing.encode(drawing.label_image(prediction.labels, legend), "PNG")
+    classes, picture = dict(legend.classes[1:]), _picture(stem, entry)
+    exported = exports.own_files(wanted.formats, classes, picture, stem, query, pixels)
+    made = [overlay, *[_npy(prediction)] * wanted.probabilities, *exported.values(), mask]
+    return dict(zip(names(stem, query, wanted), made, strict=True))
 
 
-def entry(query: Path, stem: str, prediction: Prediction, coco: bool) -> Entry:
+def entry(query: Path, stem: str, prediction: Prediction) -> Entry:
     found: list[dict[str, Any]] = [
         {"id": id_, "presence": score, "pixels": int((prediction.labels == id_).sum())}
         for id_, score in prediction.presence.items()
     ]
     listed: Entry = {"query": encodable(query), "labels": mask_name(stem), "classes": found}
     listed["uncertainty"] = prediction.uncertainty
-    if coco:
-        height, width = prediction.labels.shape
-        listed["size"] = {"width": width, "height": height}
-        listed["annotations"] = [_annotation(prediction, c["id"]) for c in found if c["pixels"]]
+    listed["size"] = prediction.labels.shape
+    listed["regions"] = exports.by_class(prediction.labels, prediction.presence)
     return listed
 
 
@@ -85,16 +95,11 @@ def predictions(
     return json_bytes("predictions", FORMAT_VERSION, content)
 
 
-def coco(legend: Legend, entries: Sequence[Entry]) -> bytes:
-    numbered = [(n, e) for n, e in enumerate(entries, 1) if "annotations" in e]
-    found = [{"image_id": n} | annotation for n, e in numbered for annotation in e["annotations"]]
-    document = {
-        "info": {"description": _DESCRIPTION, "contributor": WRITER},
-        "images": [{"id": n, "file_name": e["query"]} | e["size"] for n, e in numbered],
-        "annotations": [{"id": n} | annotation for n, annotation in enumerate(found, 1)],
-        "categories": _categories(legend)[1:],
-    }
-    return json.dumps(document).encode()  # As ASCII: pycocotools reads in the locale's encoding.
+def shared(legend: Legend, entries: Sequence[Entry], wanted: Wanted) -> dict[str, Content]:
+    """Returns the exports that are about all the queries."""
+    named = exports.relative_names([Path(entry["query"]) for entry in entries])
+    pictures = [*map(_picture, named, entries)]
+    return exports.shared_files(wanted.formats, dict(legend.classes[1:]), pictures)
 
 
 def listed_in(out: Path) -> list[str]:
@@ -104,25 +109,21 @@ def listed_in(out: Path) -> list[str]:
         stems = [query["labels"].removesuffix(".png") for query in queries]
     except (InputError, OSError, LookupError, TypeError, AttributeError):
         return []  # It is another program's.
-    start = json.dumps({"info": {"description": _DESCRIPTION}}).rstrip("}").encode()
-    has_coco = (out / COCO).is_file() and (out / COCO).read_bytes().startswith(start)
-    return [name for stem in stems for name in names(stem, True)] + [COCO] * has_coco
+    start = json.dumps({"info": {"description": exports.coco.DESCRIPTION}}).rstrip("}").encode()
+    coco = out / SHARED["coco"]
+    has_coco = coco.is_file() and coco.read_bytes().startswith(start)
+    return [name for stem in stems for name in names(stem, None, Wanted(True))] + [
+        coco.name
+    ] * has_coco
 
 
 def _categories(legend: Legend) -> list[dict[str, Any]]:
     return [{"id": id_, "name": encodable(name)} for id_, name in legend.classes]
 
 
-def _annotation(prediction: Prediction, id_: int) -> dict[str, Any]:
-    runs = rle.encode(np.asfortranarray(prediction.labels == id_).view(np.uint8))
-    return {
-        "category_id": id_,
-        "segmentation": {"size": runs["size"], "counts": runs["counts"].decode()},
-        "area": int(rle.area(runs)),
-        "bbox": rle.toBbox(runs).tolist(),
-        "iscrowd": 0,
-        "score": prediction.presence[id_],
-    }
+def _picture(name: str, entry: Entry) -> exports.Picture:
+    regions = [exports.Region(*fields) for fields in entry["regions"]]
+    return exports.Picture(name, entry["size"], regions)
 
 
 def _npy(prediction: Prediction) -> Iterator[bytes]:

@@ -57,6 +57,19 @@ def check_apart(inputs: Sequence[Path], folders: Sequence[Path]) -> None:
         )
 
 
+def check_outside(out: Path, export: Path) -> None:
+    require(
+        not lies_in(out, export),
+        f"{out} lies in {export}, so a later run would take the results for supports. Give "
+        "--out a folder outside it.",
+    )
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    places = (_real(path), *_real(path).parents)
+    return folder.is_dir() and any(place.is_dir() and place.samefile(folder) for place in places)
+
+
 def with_stems(paths: Sequence[Path], earlier: Mapping[Query, str | None]) -> list[Query]:
     """The first query with a stem keeps it, also across runs. Later ones get -2, -3 and so on.
 

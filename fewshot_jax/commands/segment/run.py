@@ -9,10 +9,12 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from posixpath import dirname
+from typing import Any, Self
 
+from fewshot_jax import exports
 from fewshot_jax.commands.segment import outputs, queries, sheet
-from fewshot_jax.commands.segment.outputs import COCO, PREDICTIONS, Entry
+from fewshot_jax.commands.segment.outputs import PREDICTIONS, SHARED, Entry, Wanted
 from fewshot_jax.commands.segment.queries import Query
 from fewshot_jax.commands.segment.sheet import SHEET
 from fewshot_jax.inference.classes import Legend
@@ -23,13 +25,6 @@ from fewshot_jax.runtime.results import Results
 from fewshot_jax.runtime.text import encodable
 
 _UNRECORDED = "unrecorded"  # The key of what was adopted. A query's key is the name of its mask.
-
-
-class Wanted(NamedTuple):
-    """The files that are written only on request."""
-
-    probabilities: bool
-    coco: bool
 
 
 def task_digest(model: files.Location, supports: Supports, how: Mapping[str, Any]) -> str:
@@ -49,11 +44,10 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self.queries = queries.with_stems(paths, self._earlier())
         self._queries = {query.key: query for query in self.queries}
         # An export of the same task would otherwise fall behind the masks.
-        self._wanted = wanted._replace(
-            coco=wanted.coco or (self._same_task(COCO) and results.is_ours(COCO))
-        )
+        formats = wanted.formats.union(filter(self._is_exported, exports.FORMATS))
+        self._wanted = wanted._replace(formats=formats)
         self._version = metadata.version("fewshot-jax")
-        self._summaries = [PREDICTIONS, *[COCO] * self._wanted.coco, SHEET]
+        self._summaries = [PREDICTIONS, *(SHARED[f] for f in SHARED if f in formats), SHEET]
         self._done = {key for key, query in self._queries.items() if self._stands(query)}
         self._kept = [key for key in self._others() if self._same_task(key) and self._has_mask(key)]
         self._unrecorded = [] if PREDICTIONS in results.groups else self._listed()
@@ -61,9 +55,9 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self._begun, self._summarised = False, 0
 
     def __enter__(self) -> Self:
-        results, probabilities = self._results, self._wanted.probabilities
+        results = self._results
         due = [query for key, query in self._queries.items() if key not in self._done]
-        names = [name for query in due for name in outputs.names(query.stem, probabilities)]
+        names = [name for query in due for name in self._names(query)]
         others = [results.groups[key] for key in self._others() if not self._same_task(key)]
         stale = [name for group in others for name in group.files if results.is_ours(name)]
         results.claim([*names, *self._summaries, *self._unrecorded], stale)
@@ -93,8 +87,8 @@ class Run(contextlib.AbstractContextManager["Run"]):
 
     def add(self, query: Query, picture: str | None, prediction: Prediction) -> None:
         """`picture` is the query's `content_digest`, from before it was read."""
-        contents = outputs.contents(query.stem, prediction, self._wanted.probabilities)
-        entry = outputs.entry(query.path, query.stem, prediction, self._wanted.coco)
+        entry = outputs.entry(query.path, query.stem, prediction)
+        contents = outputs.contents(query.stem, query.path, prediction, entry, self._wanted)
         note = {"task": self._task, "picture": picture, "version": self._version, "entry": entry}
         with stopping.deferred():
             self._begin()
@@ -105,7 +99,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self._failed.append({"query": encodable(query.path), "error": encodable(error)})
 
     def keep_up(self) -> None:
-        """Rewrites the JSON files each time that they grow by a tenth, which takes linear time."""
+        """Rewrites the summaries each time that they grow by a tenth, which takes linear time."""
         if self._begun and self._count() > 1.1 * self._summarised:
             self._summarise()
 
@@ -121,14 +115,15 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self._summarise()
         outdated = [key for key in self._queries if key not in self._done]
         stale = [key for key in self._others() if not self._same_task(key)]
-        for key in [SHEET, *[COCO] * (not self._wanted.coco), *stale, *outdated]:
+        unwanted = [name for name in SHARED.values() if name not in self._summaries]
+        for key in [SHEET, *unwanted, *stale, *outdated]:
             results.discard(key)
         self._begun = True
 
     def _summarise(self) -> None:
         entries, note = self.entries, {"task": self._task}
-        if self._wanted.coco:
-            self._results.store(COCO, {COCO: outputs.coco(self._legend, entries)}, note)
+        for name, content in outputs.shared(self._legend, entries, self._wanted).items():
+            self._results.store(name, {name: content}, note)
         listed = outputs.predictions(self._legend, entries, self._failed, self.remaining)
         self._results.store(PREDICTIONS, {PREDICTIONS: listed}, note)
         self._summarised = self._count()
@@ -150,12 +145,22 @@ class Run(contextlib.AbstractContextManager["Run"]):
 
     def _others(self) -> list[str]:
         """Returns the keys of earlier results that this run has no query for."""
-        keys = (key for key in self._results.groups if key not in (PREDICTIONS, COCO, SHEET))
-        return [key for key in keys if key not in self._queries]
+        own = {PREDICTIONS, SHEET, *SHARED.values(), *self._queries}
+        return [key for key in self._results.groups if key not in own]
 
     def _same_task(self, key: str) -> bool:
         group = self._results.groups.get(key)
         return group is not None and group.note.get("task") == self._task
+
+    def _is_exported(self, format_: str) -> bool:
+        """Whether an earlier run of this task wrote the format, and left something unedited."""
+        groups = self._results.groups
+        written = (name for key in groups if self._same_task(key) for name in groups[key].files)
+        own = (name for name in written if SHARED.get(format_, format_) in (name, dirname(name)))
+        return any(map(self._results.is_ours, own))
+
+    def _names(self, query: Query) -> list[str]:
+        return outputs.names(query.stem, query.path, self._wanted)
 
     def _has_mask(self, key: str) -> bool:
         return self._results.exists(self._entry(key)["labels"])
@@ -166,8 +171,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         written, note = self._results.groups[query.key]
         return (
             note["version"] == self._version
-            and written.keys() >= set(outputs.names(query.stem, self._wanted.probabilities))
-            and (not self._wanted.coco or "annotations" in note["entry"])
+            and written.keys() >= set(self._names(query))
             and note["picture"] is not None
             and note["picture"] == files.content_digest(query.path)
             and all(map(self._results.is_ours, written))

@@ -16,6 +16,8 @@ _LOG = logging.getLogger(__name__)
 
 def condition(model: Location, supports: Supports) -> SegmentationTask:
     """Also tells the user how good the task is."""
+    # The command has chosen a query's bands by the time that the task sees it.
+    supports = supports._replace(reading=supports.reading._replace(bands=()))
     with programs.kept():
         task = SegmentationTask(Conditioning(Predictor.load(model), supports))
     if scores := task.leave_one_out:

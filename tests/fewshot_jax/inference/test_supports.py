@@ -145,7 +145,7 @@ def test_a_labelme_file_serves_as_its_own_picture(tmp_path):
     np.testing.assert_array_equal(read_pairs((path, path)).shots[0].view.picture, PHOTO)
     with pytest.raises(InputError, match="no picture inside"):
         read_pairs((labelme(path, "cat"), path))
-    with pytest.raises(InputError, match=r"labelme file, not a picture.*swapped"):
+    with pytest.raises(InputError, match=r"file of labels, not a picture.*swapped"):
         read_pairs((path, PHOTO))
 
 

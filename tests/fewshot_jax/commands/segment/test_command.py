@@ -42,6 +42,7 @@ def test_it_writes_palette_labels_overlays_and_presence(method, capsys):
     assert contents("out").keys() == {
         *names,
         "uncertain.jpg",
+        "areas.csv",
         ".fewshot/lock",
         ".fewshot/segment.jsonl",
     }
@@ -77,7 +78,7 @@ def test_probabilities_and_coco_agree_with_the_labels():
 
     coco = COCO("out/coco.json")
     assert {i: category["name"] for i, category in coco.cats.items()} == {8: "class 8", 15: "猫"}
-    assert coco.imgs[2] == {"id": 2, "file_name": "photos/b.BMP", "width": 48, "height": 64}
+    assert coco.imgs[2] == {"id": 2, "file_name": "b.BMP", "width": 48, "height": 64}
     for id_, stem in enumerate("ab", 1):
         drawn = sum(coco.annToMask(a) * a["category_id"] for a in coco.imgToAnns[id_])
         np.testing.assert_array_equal(drawn, labels(f"out/{stem}.png"))
@@ -266,7 +267,7 @@ def test_a_saved_task_is_used_and_added_to_and_never_lost(capsys):
     assert "has done 2 of the 2" in capsys.readouterr().err
     segment(*SUPPORT, "--name=8=cat", *more, "--out=together")
     assert contents("together") == contents("out") != first
-    with pytest.raises(SystemExit, match=r"give --support IMAGE MASK, or --task"):
+    with pytest.raises(SystemExit, match=r"give --support IMAGE MASK, --supports EXPORT or"):
         segment("--out=out", "photos")
 
 

@@ -22,7 +22,7 @@ from tests.fewshot_jax.commands.segment.folders import SUPPORT, contents, labels
 from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, bands, segmenter
 
 OTHER = ["--support", "shots/cat.png", "shots/other_mask.png"]
-ALL = ["--coco", "--probabilities"]
+ALL = ["--coco", "--cvat", "--yolo", "--labelme", "--probabilities"]
 shared_model = functools.cache(lambda: segmenter()._model)
 
 
@@ -84,7 +84,10 @@ def check_true(out="out"):
 def as_released():
     """Leaves `out` as the first release wrote it: without a record, or a count of what remains."""
     shutil.rmtree("out/.fewshot")
-    Path("out", SHEET).unlink()
+    for name in (SHEET, "areas.csv", "cvat.xml"):
+        Path("out", name).unlink()
+    for name in ("yolo", "labelme"):
+        shutil.rmtree(Path("out", name))
     document = {key: value for key, value in listed().items() if key != "remaining"}
     Path("out/predictions.json").write_text(json.dumps(document, indent=2) + "\n")
     coco = json.loads(Path("out/coco.json").read_text())
@@ -104,7 +107,10 @@ def test_hand_drawn_masks_are_replaced_only_on_request():
 
 @pytest.mark.parametrize(
     "name",
-    ["b.png", "overlays/a.jpg", "probabilities/b.npy", "predictions.json", "coco.json", SHEET],
+    [
+        *("b.png", "overlays/a.jpg", "probabilities/b.npy", "predictions.json", "coco.json", SHEET),
+        *("areas.csv", "yolo/data.yaml", "labelme/a.json"),
+    ],
 )
 def test_an_edit_is_seen_though_the_size_and_time_are_the_same(name):
     segment(*SUPPORT, "photos", *ALL)
@@ -163,16 +169,17 @@ def test_results_of_another_task_that_would_not_be_replaced_go_only_on_request()
     save("out/c.png", bands(7))
     check_refused(*OTHER, "photos/a.png", match=r"(?s)other settings.*'b\.png'")
     segment(*OTHER, "photos/a.png", "--overwrite")
-    assert visible().keys() == {"a.png", "overlays/a.jpg", "predictions.json", SHEET, "c.png"}
+    summaries = "predictions.json", "areas.csv", SHEET
+    assert visible().keys() == {"a.png", "overlays/a.jpg", *summaries, "c.png"}
     segment(*OTHER, "photos/a.png")
     assert (labels("out/c.png") == 7).all()
 
 
 def test_runs_of_one_task_add_up(predicted):
-    segment(*SUPPORT, "photos/a.png", "--coco")
+    segment(*SUPPORT, "photos/a.png", *ALL[:-1])
     segment(*SUPPORT, "photos/b.BMP")
     assert len(predicted) == 2
-    assert contents("out") == unbroken(*SUPPORT, "photos", "--coco")
+    assert contents("out") == unbroken(*SUPPORT, "photos", *ALL[:-1])
     Path("out/a.png").unlink()
     segment(*SUPPORT, "photos/b.BMP")
     assert [query["labels"] for query in listed()["queries"]] == ["b.png"]
@@ -329,7 +336,8 @@ def test_the_bytes_written_grow_linearly_with_the_queries(monkeypatch):
     for number in range(300):
         save(f"many/{number}.png", bands(RED, shape=(2, 2)))
     segment(*SUPPORT, "many", "--coco")
-    final = sum(Path("out", name).stat().st_size for name in ("predictions.json", "coco.json"))
+    summaries = "predictions.json", "coco.json", "areas.csv"
+    final = sum(Path("out", name).stat().st_size for name in summaries)
     others = sum(map(len, contents("out").values())) - final
     assert sum(sizes) - others < 14 * final  # Rewriting them for each query would take 150.
 
