@@ -65,9 +65,9 @@ def number(
     ids = _ids(holders, names)
     called = {0: names.get(0, "background")}
     for key, id_ in ids.items():
-        called[id_] = _name(key, names) or names.get(id_) or _describe(key)
+        called[id_] = _name(key, names) or names.get(id_) or describe(key)
     unused = [repr(name) for name in names.values() if name not in called.values()]
-    unnamed = [_describe(key) for key, id_ in ids.items() if called[id_] not in names.values()]
+    unnamed = [describe(key) for key, id_ in ids.items() if called[id_] not in names.values()]
     if unused and unnamed:  # A whole table of names may well list more than the supports show.
         _LOG.warning(
             "No class got the name %s. The supports hold %s.",
@@ -108,13 +108,14 @@ def _check_comparable(holders: Mapping[Key, str], names: Names) -> None:
     for key, other in itertools.product(holders, examples):
         require(
             _name(key, names) or type(key) is type(other),
-            f"{holders[key]} holds {_describe(key)} and {holders[other]} holds {_describe(other)}, "
+            f"{holders[key]} holds {describe(key)} and {holders[other]} holds {describe(other)}, "
             f"which may or may not be one class. Name each id and colour ({_HOW_TO_NAME}), or set "
             "data.mask_kind to what all the masks are: binary joins every class.",
         )
 
 
-def _describe(key: Key) -> str:
+def describe(key: Key) -> str:
+    """For an id or a colour, this is also its default name."""
     if isinstance(key, tuple):
         return f"colour {','.join(map(str, key))}"
     return f"class {key!r}"

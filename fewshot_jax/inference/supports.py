@@ -151,7 +151,7 @@ def gather(supports: Sequence[Support], reading: Reading) -> Supports:
         + " If 255 is the object, set data.mask_kind to binary."
         * (reading.mask_kind == "ids"),
     )
-    meant = _same_colours(supports, reading.names)
+    meant = _same_classes(supports, reading.names)
     named = zip(supports, meant, strict=True)
     holders = {key: support.mask_name for support, keys in named for key in keys.values()}
     ids, legend = classes.number(holders, reading.names, _palette(supports, reading.mask_kind))
@@ -168,8 +168,13 @@ def _shot(view: View, support: int, ids: dict[Key, int]) -> Shot:
     return Shot(view, support, keys, frozenset(ids[key] for key in view.subjects))
 
 
-def _same_colours(found: Sequence[Support], names: classes.Names) -> list[dict[Key, Key]]:
-    """Returns what each support's keys mean: a blurred colour means one that is close to it."""
+def _same_classes(found: Sequence[Support], names: classes.Names) -> list[dict[Key, Key]]:
+    """Returns what each support's keys mean: a blurred colour means one that is close to it.
+
+    A label such as `class 1`, which our exports write, means the id or colour of that default name.
+    """
+    keys = (key for support in found for key in support.keys if not isinstance(key, str))
+    called: dict[Key, Key] = {classes.describe(key): key for key in keys if key not in names}
     exact = [key for support in found if not support.blurred for key in support.keys]
     known = [key for key in (*exact, *names) if isinstance(key, tuple)]
 
@@ -179,7 +184,9 @@ def _same_colours(found: Sequence[Support], names: classes.Names) -> list[dict[K
         known.append(key)
         return next(c for c in known if np.abs(np.subtract(c, key)).max() <= BLUR)
 
-    return [{key: meant(key) if s.blurred else key for key in s.keys} for s in found]
+    return [
+        {key: meant(key) if s.blurred else called.get(key, key) for key in s.keys} for s in found
+    ]
 
 
 def _palette(supports: Sequence[Support], kind: str) -> dict[int, Colour]:

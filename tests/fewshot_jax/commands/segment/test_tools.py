@@ -58,6 +58,13 @@ def test_each_export_serves_as_supports_whole_and_file_by_file():
         np.testing.assert_array_equal(found.labels, expected)
 
 
+def test_exported_results_join_the_unnamed_classes_that_they_came_from():
+    segment(*SUPPORT, "--out=first", "photos", "--labelme")
+    segment(*SUPPORT, "--supports=first/labelme", "--out=out", "photos")
+    assert listed()["classes"] == listed("first")["classes"]
+    np.testing.assert_array_equal(labels("out/a.png"), labels("first/a.png"))
+
+
 def test_a_folder_of_pairs_may_hold_the_queries_too():
     save("photos/a_mask.png", bands(255, 0, 0, 0, shape=(20, 32)))
     segment("--supports=photos", "--out=out", "photos")
