@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-import scipy.io
+import scipy  # It imports each of its parts on first use.
 from jaxtyping import Integer
 from PIL import Image
 
