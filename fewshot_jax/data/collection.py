@@ -13,7 +13,7 @@ from fewshot_jax.errors import require
 from fewshot_jax.reading import layouts
 from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
 from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated, marks
-from fewshot_jax.reading.layouts.tree import Tree, as_name, part, part_of, stem
+from fewshot_jax.reading.layouts.tree import Tree, as_name, part, stem
 from fewshot_jax.reading.pictures import (
     Bands,
     Undecodable,
@@ -101,7 +101,7 @@ def source(
         try:
             encoded, frame = _picture(root.tree, item, bands)
             reading = item.annotation
-            masks, void = item.draw(frame._replace(drawn_on=drawn_on))
+            masks, void, *_ = item.draw(frame._replace(drawn_on=drawn_on))
         except Skip as skip:
             reason, name = str(skip), item.picture
         except Undecodable:
@@ -127,18 +127,16 @@ def numbering(root: Root) -> dict[str, int]:
 
 
 def formerly_divided(root: Root) -> Root:
-    """Version 1 ignored the lines of VOC's split lists that were more than a picture's stem."""
+    """Version 1 read only VOC's split lists, and only their lines that were a picture's stem."""
     lists = [n for n in root.tree.ending(".txt") if n.match("ImageSets/Segmentation/*")]
-    if root.layout not in ("voc", "cvat") or not lists:
-        return root
     known = {
         name.parents[2] / "JPEGImages" / as_name(line)
         for name in lists
-        if part(name.stem)
+        if part(name.stem) and root.layout in ("voc", "cvat")
         for line in files.read_lines(root.tree.paths[name]).values()
     }
     unlisted = {
-        id_: item._replace(part=part_of(as_name(id_.partition("JPEGImages/")[0])))
+        id_: item._replace(listed=None)
         for id_, item in root.items.items()
         if stem(item.picture) not in known
     }

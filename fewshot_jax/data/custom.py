@@ -180,12 +180,13 @@ class _Scenes:
         named: dict[str, Scene] = {}
         tested: dict[str, bool] = {}
         for i, root in enumerate(roots):
-            divided = {item.part for item in root.items.values()} >= {"train", "test"}
-            for id_, item in root.items.items():
+            parts = {id_: item.listed or item.part for id_, item in root.items.items()}
+            divided = {*parts.values()} >= {"train", "test"}
+            for id_, part in parts.items():
                 # Roboflow's hashes change with each export, and must not move a picture.
                 named[root.prefix + id_] = (i, id_ if divided else id_.partition(".rf.")[0])
                 if divided:
-                    tested[root.prefix + id_] = item.part == "test"
+                    tested[root.prefix + id_] = part == "test"
         self._lists = lists
         self._scenes = {id_: named[lists.original(id_)] for id_ in named}
         self.classes: dict[Scene, set[int]] = {}

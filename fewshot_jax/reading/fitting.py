@@ -3,10 +3,9 @@
 import logging
 
 import numpy as np
-import scipy  # It imports each of its parts on first use.
 from jaxtyping import Shaped
 
-from fewshot_jax.errors import InputError, require
+from fewshot_jax.errors import require
 from fewshot_jax.reading.pictures import upright
 
 # What a mask of a picture with an EXIF orientation may have been drawn on.
@@ -30,10 +29,10 @@ def fit(
     ways = {"upright": mask, "stored": upright(mask, orientation)}
     exact = {way: m for way, m in ways.items() if m.shape[:2] == tuple(shape)}
     fitting = exact or {way: m for way, m in ways.items() if _matches(m.shape[:2], shape)}
-    if not fitting:
-        if _matches(mask.shape[1::-1], shape):
-            raise InputError(f"{sizes}: it lies sideways. Turn it to match the picture as shown.")
-        raise InputError(f"{sizes}, which is another shape. Check that they belong together.")
+    fault = ", which is another shape. Check that they belong together."
+    if _matches(mask.shape[1::-1], shape):
+        fault = ": it lies sideways. Turn it to match the picture as shown."
+    require(fitting, sizes + fault)
     first, *others = fitting.values()
     require(
         drawn_on in fitting or orientation == 1 or all(np.array_equal(first, m) for m in others),
@@ -46,7 +45,7 @@ def fit(
     if exact:
         return np.ascontiguousarray(chosen)
     require(
-        _fine_enough(chosen.shape[:2], shape),
+        fits(chosen.shape[:2], shape),
         f"{sizes}, which is too coarse to outline anything in it. Check that they belong "
         "together, and export the mask at the picture's size.",
     )
@@ -54,13 +53,9 @@ def fit(
     return nearest(chosen, shape)
 
 
-def fits(a: tuple[int, int], b: tuple[int, int]) -> bool:
+def fits(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     """Whether a mask of shape `a` can be resized to `b`."""
-    return _matches(a, b) and _fine_enough(a, b)
-
-
-def _fine_enough(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-    return max(a) >= min(max(b) / _MOST_ENLARGED, _FINE)
+    return _matches(a, b) and max(a) >= min(max(b) / _MOST_ENLARGED, _FINE)
 
 
 def _matches(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
@@ -72,9 +67,6 @@ def _matches(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
 def nearest(
     mask: Shaped[np.ndarray, "rows columns *layers"], shape: tuple[int, int]
 ) -> Shaped[np.ndarray, "h w *layers"]:
-    """Samples at the new pixels' centres. The nudge takes one on a border to the later pixel."""
-    whole = (*shape, *mask.shape[2:])
-    steps = np.divide(mask.shape, whole)
-    return scipy.ndimage.affine_transform(
-        mask, steps, (steps - 1) / 2 + 1e-9, whole, order=0, mode="nearest"
-    )
+    """Samples at the new pixels' centres. One on a border takes the later pixel."""
+    sides = zip(mask.shape, shape, strict=False)
+    return mask[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in sides))]

@@ -1,8 +1,10 @@
 """COCO's `instances_*.json`: polygons and run lengths, as a mask for each class."""
 
 import array
+import contextlib
 import logging
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -46,15 +48,21 @@ class Instances(NamedTuple):
 def load(path: Path, boxes: bool = False) -> Instances:
     """With `boxes`, an object that has only a box is kept, and a size may be null."""
     remedy = "Restore it, or export it again as COCO instance segmentation."
-    try:
-        document = documents.parse_json(path.read_bytes(), path, remedy, object_hook=_compact)
+    document = documents.parse_json(path.read_bytes(), path, remedy, object_hook=_compact)
+    with understood(path, "is not in COCO's format", remedy):
         return _index(document, boxes)
-    except InputError:
-        raise
-    except KeyError as error:
-        raise InputError(f"{path} lacks a field {error}. {remedy}") from None
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{path} is not in COCO's format ({error}). {remedy}") from None
+
+
+@contextlib.contextmanager
+def understood(
+    where: object, fault: str = "cannot be drawn", remedy: str = "Export it again."
+) -> Iterator[None]:
+    """Whatever goes wrong while a tool's fields are read is the file's fault."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{where} {fault}: {cause}. {remedy}") from None
 
 
 def masks(picture: Picture) -> dict[Any, Mask]:
@@ -111,12 +119,9 @@ def _shape(entry: dict[str, Any]) -> Shape:
 def _index(document: dict[str, Any], boxes: bool) -> Instances:
     categories = sorted(document["categories"], key=lambda category: int(category["id"]))
     classes = {int(category["id"]): c for c, category in enumerate(categories)}
-    pictures = {
-        str(image["id"]): Picture(str(image["file_name"]), _size(image, boxes), [])
-        for image in document["images"]
-    }
-    if len(classes) < len(categories) or len(pictures) < len(document["images"]):
-        raise ValueError("two categories or two images share an id")
+    pictures = {str(image["id"]): _picture(image, boxes) for image in document["images"]}
+    distinct = len(classes) == len(categories) and len(pictures) == len(document["images"])
+    require(distinct, "two categories or two images share an id")
     for annotation in document["annotations"]:
         image, category = str(annotation["image_id"]), int(annotation["category_id"])
         if image not in pictures or category not in classes:
@@ -132,10 +137,10 @@ def _index(document: dict[str, Any], boxes: bool) -> Instances:
     return Instances(names, list(pictures.values()), contributor)
 
 
-def _size(image: dict[str, Any], optional: bool) -> tuple[int, int]:
-    if optional and image["height"] is None:  # Label Studio's, for a picture it did not open.
-        return 0, 0
-    return int(image["height"]), int(image["width"])
+def _picture(image: dict[str, Any], optional: bool) -> Picture:
+    unknown = optional and image["height"] is None  # Label Studio's, for one it did not open.
+    size = (0, 0) if unknown else (int(image["height"]), int(image["width"]))
+    return Picture(str(image["file_name"]), size, [])
 
 
 def _runs(
@@ -145,11 +150,7 @@ def _runs(
         # Under three points there is no area, and pycocotools would take two for a box.
         polygons = [polygon.tolist() for polygon in shape if len(polygon) >= 6]
         for polygon in polygons:
-            require(
-                all(abs(x) < _FARTHEST for x in polygon),
-                f"a polygon has a coordinate that is not a number under {_FARTHEST}",
-            )
-            check_outline(polygon[: len(polygon) // 2 * 2])
+            check_outline(polygon[: len(polygon) // 2 * 2], _FARTHEST)
         return rle.frPyObjects(polygons, *picture.size) if polygons else []
     if isinstance(shape, dict):
         size, counts = _run_size(shape), shape.get("counts")

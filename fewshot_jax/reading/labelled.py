@@ -8,11 +8,10 @@ from typing import NamedTuple
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import labelme, layouts, pictures
 from fewshot_jax.reading.layouts import yolo
-from fewshot_jax.reading.layouts.items import Drawn, Frame, Skip
+from fewshot_jax.reading.layouts.items import Frame, Skip
 from fewshot_jax.reading.layouts.sheets import Format, Sheet
-from fewshot_jax.reading.layouts.tree import Tree, as_name
+from fewshot_jax.reading.layouts.tree import Tree, as_name, by_ending
 from fewshot_jax.reading.masks import Labels
-from fewshot_jax.runtime.text import folded
 
 SUFFIXES = (".json", ".xml", ".txt")  # Of the files that `read_labels` takes.
 
@@ -22,9 +21,7 @@ _LOG = logging.getLogger(__name__)
 class Labelled(NamedTuple):
     name: str  # The picture's path under the export's folder.
     picture: Path | bytes
-    labels: (
-        Labels  # By name, or by the id or colour of a class that no file names. It may be empty.
-    )
+    labels: Labels  # By name, or by the id or colour of a class that no file names. Maybe none.
 
 
 def read_export(
@@ -45,7 +42,8 @@ def read_export(
     for item in found.items:
         try:
             picture = item.embedded() if item.embedded else tree.paths[item.picture]
-            drawn = item.draw(_frame(picture, drawn_on))
+            shape = pictures.picture_shape(picture)
+            drawn = item.draw(Frame(shape, pictures.picture_orientation(picture), drawn_on))
         except Skip as reason:
             _LOG.warning("Skipped %s, among the %s.", item.picture, reason)
         except pictures.Undecodable as error:
@@ -73,14 +71,10 @@ def read_labels(
     except Skip:
         raise InputError(f"{path} has a box in place of an outline. Outline the object.") from None
     require(path.suffix.lower() != ".xml", f"{path} has no shapes of CVAT for images. Check it.")
-    return labelme.read(path, picture, shape, orientation, drawn_on)
+    return labelme.read(path, picture, *frame)
 
 
-def _frame(picture: Path | bytes, drawn_on: str) -> Frame:
-    return Frame(pictures.picture_shape(picture), pictures.picture_orientation(picture), drawn_on)
-
-
-def _labels(drawn: Drawn, layout: str) -> Labels:
+def _labels(drawn: Labels, layout: str) -> Labels:
     """YOLO's ids count from 0, which is the background elsewhere, and so they become names."""
     masks = {
         f"class {key}" if layout == "yolo" and isinstance(key, int) else key: mask
@@ -92,19 +86,12 @@ def _labels(drawn: Drawn, layout: str) -> Labels:
 
 
 def _sheet(sheets: list[Sheet], path: Path, picture: pictures.Source) -> Sheet:
-    """Finds the picture's sheet by the longest ending that their paths share."""
+    """Finds the picture's sheet by its path."""
     name = pictures.describe(picture, "picture")
     if len(sheets) == 1 and name == pictures.describe(b"", "picture"):  # It has no file.
         return sheets[0]
-    own = as_name(folded(str(Path(name).absolute())))
-
-    def shared(sheet: Sheet) -> float:
-        theirs = [as_name(folded(written)) for written in sheet.names]
-        steps = [n for x in theirs for n in range(len(x.parts)) if x.parts[~n:] == own.parts[~n:]]
-        return max(steps, default=-1) + 1 or any(own.stem in (x.stem, x.name) for x in theirs) / 2
-
-    most = max(map(shared, sheets), default=0)
-    require(most, f"{path} does not list {name}. Give the picture's own file, under its own name.")
-    first, *others = (sheet for sheet in sheets if shared(sheet) == most)
-    require(not others, f"{path} lists several pictures called {own.name}. Give its whole export.")
-    return first
+    find = by_ending((as_name(x), i) for i, sheet in enumerate(sheets) for x in sheet.names)
+    found = find(str(Path(name).absolute()))
+    require(found, f"{path} does not list {name}. Give the picture's own file, under its own name.")
+    require(len(found) == 1, f"{path} lists several pictures like {name}. Give its whole export.")
+    return sheets[found[0]]

@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import pictures
 from fewshot_jax.reading.fitting import fit
+from fewshot_jax.reading.instances import understood
 from fewshot_jax.reading.masks import Key, Labels, Mask, check_classes, check_outline
 from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.text import folded, nfc
@@ -39,18 +40,14 @@ def read(
     codes = {_BACKGROUND: 0, _VOID: 1}
     canvas = Image.new("I", _picture_shape(document, path)[::-1])
     for number, item in enumerate(document["shapes"], 1):
-        try:
+        with understood(f"Shape {number} of {path}", remedy="Redraw it in labelme."):
             _draw(canvas, item, codes.setdefault(_label(item), len(codes)))
-        except (ValueError, TypeError, OverflowError) as error:
-            raise InputError(
-                f"Shape {number} of {path} cannot be drawn: {error}. Redraw it in labelme."
-            ) from None
     names = [*codes][2:]
     check_classes(len(names), shape, str(path))
     drawn_on = _drawn_on(document, path, picture, orientation) or drawn_on
     drawn = fit(np.asarray(canvas), shape, str(path), orientation, drawn_on)
     masks: dict[Key, Mask] = {name: m for name in names if (m := drawn == codes[name]).any()}
-    return Labels(masks, drawn == codes[_VOID], "names")
+    return Labels(masks, drawn == codes[_VOID])
 
 
 def picture_inside(path: Path) -> bytes | None:
@@ -135,21 +132,16 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 def _picture_shape(document: dict[str, Any], path: Path) -> tuple[int, int]:
-    height, width = document.get("imageHeight"), document.get("imageWidth")
+    height, width = document.get("imageHeight", ""), document.get("imageWidth", "")
     if (data := document["imageData"]) and not (height and width):  # Early versions state no size.
         return pictures.picture_shape(data, f"The picture inside {path}")
-    if (
-        not (isinstance(height, int | float) and isinstance(width, int | float))
-        or height % 1
-        or width % 1
-    ):
-        raise InputError(
-            f"{path} does not give imageHeight and imageWidth as whole numbers. "
-            "Save it again from labelme."
-        )
-    shape = int(height), int(width)
-    pictures.check_size(shape, f"The picture of {path}")
-    return shape
+    require(
+        all(isinstance(side, int | float) and side % 1 == 0 for side in (height, width)),
+        f"{path} does not give imageHeight and imageWidth as whole numbers. "
+        "Save it again from labelme.",
+    )
+    pictures.check_size((height, width), f"The picture of {path}")
+    return int(height), int(width)
 
 
 def _label(item: Any) -> str:
@@ -191,10 +183,9 @@ def _points(item: dict[str, Any]) -> list[tuple[float, float]]:
         points = [(float(x), float(y)) for x, y in item["points"]]
     except (KeyError, ValueError, TypeError):
         raise InputError("its points are not pairs of numbers") from None
-    require(np.all(np.abs(points) < _FAR), "a point is NaN or far outside the picture")
     count = len(points)
     require(count <= _MAX_POINTS, f"it has {count:,} points, past the limit of {_MAX_POINTS:,}")
-    check_outline(points)
+    check_outline(points, _FAR)
     return points
 
 

@@ -1,7 +1,8 @@
 """Reads a mask of any kind. docs/masks.md prints the table that chooses the kind."""
 
+import contextlib
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,8 +30,9 @@ WRITER = "fewshot-jax"  # Marks our own results, which are of the upright pictur
 _LOG = logging.getLogger(__name__)
 _VOID_COLOUR = 0xE0E0C0  # VOC's.
 _VOID_IDS = (255, 65535)
-_NUMBERED = "%s may number %d objects, and is read as %s. If that is wrong, its mask kind is %s."
+_NUMBERED = "%s may number %s objects, and is read as %s. If that is wrong, its mask kind is %s."
 _MANY = 33  # Compact areas that each have a value of their own are objects, from this many on.
+_SAMPLES = 12  # Of a data set's masks, from the largest file to the smallest.
 _CLEAR = -1  # The code of a transparent pixel.
 
 
@@ -39,9 +41,9 @@ class Photo(InputError):
 
 
 class Labels(NamedTuple):
-    masks: dict[Key, Mask]  # By 1, id, colour or name. None is empty.
+    masks: dict[Key, Mask]  # By 1, id, colour or name.
     void: Mask
-    kind: str
+    kind: str = "names"
     paint: Key | None = None  # The id or colour of a lone class, if it is exact. White counts as 1.
     blurred: bool = False  # Whether colours may be a few levels off.
 
@@ -50,10 +52,11 @@ class _Request(NamedTuple):
     name: str
     kind: str
     background: int  # The code of its colour.
+    warn: Callable[..., None] = _LOG.warning
 
 
 class _Reading(NamedTuple):
-    kind: str
+    kind: str  # Also `objects`, if they are numbered. Those and a trimap are one class.
     codes: Codes
     background: Collection[int] = (0,)
     void: Collection[int] = ()
@@ -80,8 +83,9 @@ def read_mask(
     request = _Request(pictures.describe(source, "mask"), kind, code)
     reading, upright = _read(source, request)
     codes = fit(reading.codes, shape, request.name, orientation, "upright" if upright else drawn_on)
-    kind = reading.kind if kind in ("auto", "trimap") else kind
-    classes = np.setdiff1d(np.unique(codes), [*reading.background, *reading.void]).tolist()
+    if kind in ("auto", "trimap"):
+        kind = reading.kind if reading.kind in ("ids", "colours") else "binary"
+    classes = _classes(reading._replace(codes=codes))
     masks: dict[Key, Mask]
     if kind == "binary":
         masks = {1: np.isin(codes, classes)} if classes else {}
@@ -90,6 +94,30 @@ def read_mask(
         masks = {_colour(c) if kind == "colours" else c: codes == c for c in classes}
     ignored = np.isin(codes, list(reading.void))
     return Labels(masks, ignored, kind, _paint(reading, classes), reading.blurred)
+
+
+def kind_of_set(paths: Iterable[Path]) -> str:
+    """Returns the kind to read a data set's masks as, where together they tell more than one."""
+    ordered = sorted(filter(Path.is_file, paths), key=lambda path: -path.stat().st_size)
+    kinds, rows = [], []
+    for path in ordered[:: len(ordered) // _SAMPLES + 1]:
+        with contextlib.suppress(InputError):  # Reading it for use will name the fault.
+            reading, _ = _read(path, _Request(str(path), "auto", BLACK, warn=_LOG.debug))
+            ids = _classes(reading)
+            in_row = reading.exact == "ids" and ids == [*range(1, len(ids) + 1)]
+            rows += [len(ids)] * (in_row and bool(ids))
+            kinds += [reading.kind] * (not in_row and bool(ids))
+    # Pictures show ever other numbers of objects. They would not show just the first few classes.
+    counted = not kinds and len({*rows}) > 2 and max(rows) > 4
+    half, joined = (len(kinds) + len(rows)) / 2, kinds.count("objects")
+    if counted or (joined and joined + len(rows) > half):
+        _LOG.warning(_NUMBERED, f"The set of {ordered[0]}", "its", "one class", "ids or colours")
+        return "binary"
+    return next((kind for kind in ("ids", "trimap") if kinds.count(kind) > half), "auto")
+
+
+def _classes(reading: _Reading) -> list[int]:
+    return np.setdiff1d(np.unique(reading.codes), [*reading.background, *reading.void]).tolist()
 
 
 def _paint(reading: _Reading, classes: list[int]) -> Key | None:
@@ -108,9 +136,10 @@ def check_classes(count: int, shape: tuple[int, int], name: str) -> None:
     )
 
 
-def check_outline(points: ArrayLike) -> None:
-    """Takes x, y, x, y, …, flat or in pairs."""
+def check_outline(points: ArrayLike, farthest: int) -> None:
+    """Takes x, y, x, y, …, flat or in pairs. Drawing costs as much outside the picture as in it."""
     corners = np.reshape(points, (-1, 2))
+    require(np.all(np.abs(corners) < farthest), "a point is NaN or far outside the picture")
     length = np.hypot(*(corners - np.roll(corners, 1, 0)).T).sum()
     require(length <= MAX_OUTLINE, f"an outline is longer than the limit of {MAX_OUTLINE:,} pixels")
 
@@ -118,7 +147,7 @@ def check_outline(points: ArrayLike) -> None:
 def _read(source: Path | Image.Image | np.ndarray, request: _Request) -> tuple[_Reading, bool]:
     """Also says whether the file claims to be of the picture as shown."""
     if isinstance(source, np.ndarray):
-        return _pixels(source, request, lossy=False), False
+        return _pixels(source, request), False
     with pictures.opened(source, request.name) as image:
         upright = pictures.picture_orientation(image) != 1 or image.info.get("Software") == WRITER
         pixels, lossy = pictures.read_pixels(image, request.name), image.format in LOSSY
@@ -133,10 +162,9 @@ def _indices(image: Image.Image, request: _Request) -> _Reading | None:
     indices = pictures.upright(np.asarray(image), pictures.pending_turn(image))
     found = paints.census(indices)
     entries = _palette(image)[found.values]
-    if request.kind == "ids" or (len(entries) > 1 and (entries == entries[0]).all()):
-        return _greys(indices.astype(np.int32), request, lossy=False)
+    unshown = request.kind == "ids" or (len(entries) > 1 and (entries == entries[0]).all())
     holds_ids = not found.blurred and _holds_ids(found.values, entries)
-    if holds_ids and (request.kind == "trimap" or len(entries) > _MANY):
+    if unshown or (holds_ids and (request.kind == "trimap" or len(entries) > _MANY)):
         return _greys(indices.astype(np.int32), request, lossy=False)
     return _ids(indices, found) if holds_ids else None
 
@@ -161,7 +189,7 @@ def _holds_ids(used: paints.Values, entries: UInt8[np.ndarray, "values channels"
     return patterns.map_start(colours, slack=0) in (None, colours[0])
 
 
-def _pixels(array: np.ndarray, request: _Request, lossy: bool) -> _Reading:
+def _pixels(array: np.ndarray, request: _Request, lossy: bool = False) -> _Reading:
     pixels = pictures.channels_last(array, request.name)
     require(
         np.isfinite(pixels).all(), f"{request.name} holds NaN or infinity. Replace those values."
@@ -199,7 +227,7 @@ def _fractions(pixels: Shaped[np.ndarray, "h w channels"], request: _Request) ->
     )
     scaled = pictures.eight_bits(pixels, request.name)
     if pixels.shape[2] > 1 or request.kind in ("colours", "trimap"):
-        return _pixels(scaled, request, lossy=False)
+        return _pixels(scaled, request)
     require(
         not 1.5 <= pixels.max() < 128,
         f"{request.name} is ambiguous: it holds fractions up to {pixels.max():g}, which are "
@@ -249,9 +277,8 @@ def _greys(grey: Codes, request: _Request, lossy: bool, deep: bool = False) -> _
     values, free = found.values, request.kind != "ids" and not lossy
     if free and (objects := _objects(grey, found, request, 8 if deep else _MANY)):
         return objects
-    if free and (
-        (request.kind == "trimap" and not found.blurred) or patterns.is_trimap(grey, found)
-    ):
+    stated = request.kind == "trimap" and not found.blurred
+    if free and (stated or patterns.is_trimap(grey, found)):
         return _trimap(grey, found, request)
     if request.kind == "ids" and not lossy and (len(values) <= 32 or not found.blurred):
         return _ids(grey, found)
@@ -305,8 +332,8 @@ def _evenly_spaced(values: paints.Values) -> bool:
     return bool(values[0] >= 0 and 1 < len(steps) < 9 and np.ptp(steps) <= 2)
 
 
-def _binary(mask: Mask, void: Mask | bool = False) -> _Reading:
-    return _Reading("binary", np.where(void, -1, mask.astype(np.int32)), void=(-1,))
+def _binary(mask: Mask, void: Mask | bool = False, kind: str = "binary") -> _Reading:
+    return _Reading(kind, np.where(void, -1, mask.astype(np.int32)), void=(-1,))
 
 
 def _objects(ids: Codes, found: paints.Census, request: _Request, least: int) -> _Reading | None:
@@ -316,16 +343,16 @@ def _objects(ids: Codes, found: paints.Census, request: _Request, least: int) ->
     count, used = np.count_nonzero(found.values > 0), set(found.values.tolist())
     if request.kind == "auto":
         way, other = ("one class", "ids or colours") if count >= least else ("classes", "binary")
-        _LOG.warning(_NUMBERED, request.name, count, way, other)
+        request.warn(_NUMBERED, request.name, count, way, other)
     void = [v for v in _VOID_IDS if not {v - 1, v + 1} & used]  # Unless the numbers reach it.
     joined = count >= least or request.kind == "binary"
-    return _binary(ids > 0, np.isin(ids, void) | (ids < 0)) if joined else None
+    return _binary(ids > 0, np.isin(ids, void) | (ids < 0), "objects") if joined else None
 
 
 def _trimap(grey: Codes, found: paints.Census, request: _Request) -> _Reading:
     values = set(found.values.tolist())
     if values <= {1, 2, 3}:
-        return _binary(grey == 1, grey == 3)
+        return _binary(grey == 1, grey == 3, "trimap")
     require(
         not values & {1, 2, 3} and len(values - {0, 255}) <= 1,
         f"{request.name} is no trimap, which has 1, 2 and 3, or black, one grey and white.",
@@ -364,7 +391,7 @@ def _colours(codes: Codes, request: _Request, lossy: bool) -> _Reading:
     void = {_VOID_COLOUR} - {background}
     kind = "binary" if len(set(among.tolist()) - {background} - void) <= 1 else "colours"
     if kind == "colours" and not crisp:
-        _LOG.warning("%s has blurred colours, so small or thin classes may be lost.", request.name)
+        request.warn("%s has blurred colours, so small or thin classes may be lost.", request.name)
     exact = crisp and len(among) == len(found.values)
     return _Reading(kind, codes, (background,), void, "colours" if exact else None, not crisp)
 

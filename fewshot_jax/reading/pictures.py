@@ -23,7 +23,7 @@ MAX_PIXELS = 80_000_000
 # What marks a file as a picture. Where two share a stem, the earlier one has the annotation.
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif", ".dcm", ".dicom", ".jp2"),
-    *(".tif", ".tiff", ".bmp", ".gif", ".png"),
+    *(".ppm", ".tif", ".tiff", ".bmp", ".pgm", ".gif", ".png"),
 )
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels. Scale it down, or cut it into tiles."
 _CHOOSE = "with --bands, or with data.bands in training"

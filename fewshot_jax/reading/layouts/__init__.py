@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from fewshot_jax.errors import listing, require
 from fewshot_jax.reading.layouts import coco, cvat, folders, label_studio, labelme, via, voc, yolo
-from fewshot_jax.reading.layouts.items import Found
+from fewshot_jax.reading.layouts.items import Found, Item
 from fewshot_jax.reading.layouts.pairing import STATE, UNSTATED, Stated, candidates
 from fewshot_jax.reading.layouts.sheets import Format
-from fewshot_jax.reading.layouts.tree import Tree
+from fewshot_jax.reading.layouts.tree import Tree, part
 
 
 class Layout(NamedTuple):
@@ -55,9 +55,22 @@ def scan(tree: Tree, layout: str, mask_kind: str, stated: Stated = UNSTATED) -> 
     """Finds each labelled picture once, however many linked folders lead to it."""
     reader = LAYOUTS[layout].scan
     found = folders.scan(tree, mask_kind, stated) if any(stated) else reader(tree, mask_kind)
-    items = tree.distinct(found.items, lambda item: (item.picture, item.annotation))
+    items = _divided(tree, tree.distinct(found.items, lambda x: (x.picture, x.annotation)))
     used = [name for item in items for name in (item.picture, item.annotation)]
     return found._replace(items=items, ignored=[*found.ignored, *tree.aliases(used)])
+
+
+def _divided(tree: Tree, items: list[Item]) -> list[Item]:
+    """Applies lists such as val.txt. Only VOC's go before a division that the layout has."""
+    labels, parts = {item.annotation for item in items}, {item.part for item in items}
+    lists = [n for n in tree.ending(".txt") if part(n.stem) and n not in labels]
+    vocs = [name for name in lists if name.match("ImageSets/Segmentation/*")]
+    others = [name for name in lists if name.parent.name not in ("Main", "Layout", "Action")]
+    lists = vocs or ([] if parts >= {"train", "test"} else others)
+    lists.sort(key=lambda name: part(name.stem) == "train")  # Lists that overlap are no division.
+    sides = {p: part(n.stem) for n in lists for p in tree.listed(n, [x.picture for x in items])}
+    rest = "train" if {*sides.values()} == {"test"} else None
+    return [item._replace(listed=sides.get(item.picture, rest)) for item in items]
 
 
 def choose(tree: Tree, layout: str, stated: Stated = UNSTATED) -> str:

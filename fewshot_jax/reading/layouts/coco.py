@@ -8,8 +8,8 @@ import numpy as np
 from fewshot_jax.errors import require
 from fewshot_jax.reading import instances
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Drawn, Frame, join
-from fewshot_jax.reading.masks import WRITER
+from fewshot_jax.reading.layouts.items import Frame, join
+from fewshot_jax.reading.masks import WRITER, Labels
 
 _UPRIGHT = ("Label Studio", WRITER)  # The contributors known to apply an EXIF orientation.
 
@@ -22,9 +22,9 @@ def read(path: Path) -> list[sheets.Sheet]:
 
 def _draw(
     path: Path, content: instances.Instances, entry: instances.Picture, frame: Frame
-) -> Drawn:
+) -> Labels:
     if not entry.shapes:
-        return Drawn({}, np.zeros(frame.shape, bool))
+        return Labels({}, np.zeros(frame.shape, bool))
     where = f"{entry.file_name} in {path}"
     drawn = sheets.draw([entry.shapes], entry.size, where)
     if content.contributor in _UPRIGHT:
@@ -34,7 +34,7 @@ def _draw(
             "Label Studio distorts the outlines of such pictures: export as JSON instead.",
         )
         frame = frame._replace(drawn_on="upright")
-    masks = join([(content.names[c], mask) for c, mask in sorted(drawn.masks.items())])
-    with sheets.understood(where):
+    masks = join((name, drawn.masks[c]) for c, name in enumerate(content.names) if c in drawn.masks)
+    with instances.understood(where):
         void = functools.reduce(lambda a, b: a & ~b, masks.values(), instances.unplaced(entry))
-    return frame.fit(Drawn(masks, void), where)
+    return frame.fit(Labels(masks, void), where)

@@ -9,9 +9,10 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax.errors import require
-from fewshot_jax.reading.instances import Hint, Shape
+from fewshot_jax.reading.instances import Hint, Shape, understood
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Drawn, Frame
+from fewshot_jax.reading.layouts.items import Frame
+from fewshot_jax.reading.masks import Labels
 from fewshot_jax.reading.pictures import check_size
 from fewshot_jax.runtime import documents
 
@@ -27,15 +28,15 @@ def read(path: Path) -> list[sheets.Sheet]:
     ]
 
 
-def _draw(path: Path, image: Element, frame: Frame) -> Drawn:
+def _draw(path: Path, image: Element, frame: Frame) -> Labels:
     where = f"{image.get('name')} in {path}"
-    with sheets.understood(where):
+    with understood(where):
         size = int(image.attrib["height"]), int(image.attrib["width"])
         shapes = sorted((x for x in image if x.tag != "tag"), key=_depth)
     layers = itertools.groupby(shapes, lambda x: (_depth(x), x.get("label") == _HOLE))
     regions = (((x.attrib["label"], _shape(x, size)) for x in layer) for _, layer in layers)
-    masks, void = sheets.draw(regions, size, where)
-    drawn = Drawn({name: mask for name, mask in masks.items() if name != _HOLE}, void)
+    masks, void, *_ = sheets.draw(regions, size, where)
+    drawn = Labels({name: mask for name, mask in masks.items() if name != _HOLE}, void)
     return frame._replace(drawn_on="upright").fit(drawn, where)  # CVAT applies EXIF orientations.
 
 

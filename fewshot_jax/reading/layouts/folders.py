@@ -1,17 +1,15 @@
 """Pictures with a mask each, whose classes their folders, a table or the masks themselves give."""
 
-import contextlib
 import functools
 import itertools
 import math
 from pathlib import Path
 
-from fewshot_jax.errors import InputError, require
+from fewshot_jax.errors import require
 from fewshot_jax.reading.layouts import legends, pairing
-from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, join
+from fewshot_jax.reading.layouts.items import Found, Frame, Item, join, paired
 from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
-from fewshot_jax.reading.masks import BLUR, Colour, Key, Labels, read_mask
-from fewshot_jax.reading.pictures import picture_shape
+from fewshot_jax.reading.masks import BLUR, Colour, Key, Labels, kind_of_set
 
 _PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages")
 
@@ -21,37 +19,27 @@ def scan(tree: Tree, kind: str, stated: pairing.Stated = pairing.UNSTATED) -> Fo
     pairs = dict(tree.distinct(pairing.pairs(tree, stated).items(), tuple))
     places = _places(pairs)
     classes = _classes({*places.values()})
-    samples = {classes[places[picture]][0]: tree.paths[mask] for picture, mask in pairs.items()}
-    by_folder = kind != "auto" or not all(map(_has_class_ids, [*samples.values()][:3]))
-    # A lone folder may be an archive's wrapper, and so does not vouch for being one class.
-    seen = _Seen(check_paints=kind == "auto" and len(samples) == 1)
     tables = tree.called("label_colors.txt") if kind != "binary" else []
     readers = {name.parent: legends.by_colour(tree.paths[name]) for name in tables}
-    items = []
+    if kind == "auto" and not readers:
+        kind = kind_of_set(tree.paths[mask] for mask in pairs.values())
+    # A lone folder may be an archive's wrapper, and so does not vouch for being one class.
+    lone = len({name for name, _ in classes.values()}) == 1
+    masks, items = _Masks(tree.name, check_paints=kind == "auto" and lone), []
     for picture, mask in pairs.items():
-        (name, side), path = classes[places[picture]], tree.paths[mask]
+        name, side = classes[places[picture]]
         own = "trimap" if kind == "auto" and "trimap" in str(mask).lower() else kind
-        if legend := next(filter(None, map(readers.get, mask.parents)), None):
-            draw = functools.partial(legend, path)
-        elif name and by_folder and kind not in ("ids", "colours"):
-            draw = functools.partial(_one_class, path, own, name, seen)
-        else:
-            draw = functools.partial(_by_kind, path, own, tree.name, seen)
-        items.append(Item(picture, mask, draw, side))
+        read = functools.partial(masks.read, own, "" if kind in ("ids", "colours") else name)
+        legend = next(filter(None, map(readers.get, mask.parents)), read)
+        items.append(Item(picture, mask, functools.partial(legend, tree.paths[mask]), side))
     return Found(items, [])
 
 
 def scan_roboflow(tree: Tree, kind: str) -> Found:
     readers = {n.parent: legends.by_id(tree.paths[n]) for n in tree.called("_classes.csv")}
     masks = [n for n in tree.pictures if n.parent in readers and n.stem.endswith("_mask")]
-    items, orphans = [], []
-    for mask in masks:
-        if pictures := tree.pictures_at(mask.parent / mask.stem.removesuffix("_mask")):
-            draw = functools.partial(readers[mask.parent], tree.paths[mask])
-            items.append(Item(pictures[0], mask, draw, part_of(mask.parent)))
-        else:
-            orphans.append(str(mask))
-    return Found(items, orphans, masks)
+    wanted = ((n, n.parent / n.stem.removesuffix("_mask"), readers[n.parent]) for n in masks)
+    return paired(tree, wanted)._replace(ignored=masks)
 
 
 def _places(pairs: dict[Name, Name]) -> dict[Name, Name]:
@@ -67,15 +55,6 @@ def _places(pairs: dict[Name, Name]) -> dict[Name, Name]:
     return {p: Name(*(x for step in p.parent.parts for x in meaning(step, p))) for p in pairs}
 
 
-def _has_class_ids(path: Path) -> bool:
-    """The objects of one class would be numbered from 1 on, without gaps."""
-    with contextlib.suppress(InputError):
-        labels = read_mask(path, picture_shape(path))
-        ids = [*labels.masks]
-        return labels.kind == "ids" and len(ids) > 1 and ids != [*range(1, len(ids) + 1)]
-    return False
-
-
 def _classes(places: set[Name]) -> dict[Name, tuple[str, str | None]]:
     """Returns each folder's class, which may be empty, and its side of a division."""
     # `train` is also a vehicle: it marks a division only if every folder has such a mark.
@@ -86,16 +65,40 @@ def _classes(places: set[Name]) -> dict[Name, tuple[str, str | None]]:
     return {p: ("/".join(steps[p][shared:]), part_of(p) if divided else None) for p in places}
 
 
-class _Seen:
-    """The first mask of each kind and paint, to refuse masks that disagree on the classes."""
+class _Masks:
+    """Reads the masks of one root, and refuses those that disagree on what the classes are."""
 
-    def __init__(self, check_paints: bool) -> None:
-        self._check_paints = check_paints
-        self._kinds: dict[str, Path] = {}
-        self._paints: dict[Key, Path] = {}
+    def __init__(self, root: str, check_paints: bool) -> None:
+        self._root, self._check_paints = root, check_paints
+        self._firsts: dict[str, tuple[Path, Key]] = {}
         self._colours: dict[Colour, bool] = {}  # With whether each was blurred.
 
-    def meant(self, key: Key, blurred: bool) -> Key:
+    def read(self, kind: str, folder: str, path: Path, frame: Frame) -> Labels:
+        """A class folder names the one class of its masks. Without one, the masks say."""
+        labels = frame.read(path, kind)
+        require(
+            not folder or len(labels.masks) < 2,
+            f"{path} holds {len(labels.masks)} {labels.kind}, and its folder is the one class "
+            f"{folder}. Set data.mask_kind=binary to join them, or {labels.kind} to make each a "
+            "class.",
+        )
+        if labels.masks and not folder:
+            self._agree("reads as", labels.kind, path)
+        name = folder or (self._root if labels.kind == "binary" else "")
+        if name and self._check_paints and labels.paint is not None:
+            self._agree("holds only", labels.paint, path)
+        masks = ((name or self._meant(key, labels.blurred), m) for key, m in labels.masks.items())
+        return Labels(join(masks), labels.void)
+
+    def _agree(self, verb: str, value: Key, path: Path) -> None:
+        first, earlier = self._firsts.setdefault(verb, (path, value))
+        require(
+            value == earlier,
+            f"{first} {verb} {earlier} and {path} {verb} {value}, which is ambiguous. Set "
+            "data.mask_kind to ids or colours if each value is a class, or to binary to join them.",
+        )
+
+    def _meant(self, key: Key, blurred: bool) -> Key:
         """Gives a colour that blurring has moved, here or in an earlier mask, one name."""
         if not isinstance(key, tuple):
             return key
@@ -104,45 +107,3 @@ class _Seen:
                 return colour
         self._colours[key] = blurred
         return key
-
-    def same_kind(self, labels: Labels, path: Path) -> None:
-        if labels.masks:
-            self._kinds.setdefault(labels.kind, path)
-        require(
-            len(self._kinds) < 2,
-            f"{' and '.join(f'{mask} reads as {k}' for k, mask in self._kinds.items())}. "
-            "Set data.mask_kind to what all the masks are.",
-        )
-
-    def same_paint(self, labels: Labels, path: Path) -> None:
-        if self._check_paints and labels.paint is not None:
-            self._paints.setdefault(labels.paint, path)
-        require(
-            len(self._paints) < 2,
-            f"{' and '.join(f'{mask} holds only {p}' for p, mask in self._paints.items())}, which "
-            "is ambiguous. Set data.mask_kind to ids or colours if each is a class, or to binary "
-            "if they are one.",
-        )
-
-
-def _one_class(path: Path, kind: str, name: str, seen: _Seen, frame: Frame) -> Drawn:
-    labels = frame.read(path, kind)
-    require(
-        len(labels.masks) < 2,
-        f"{path} holds {len(labels.masks)} {labels.kind}, and its folder is the one class {name}. "
-        f"Set data.mask_kind=binary to join them, or {labels.kind} to make each a class.",
-    )
-    seen.same_paint(labels, path)
-    return Drawn(dict(zip([name], labels.masks.values(), strict=False)), labels.void)
-
-
-def _by_kind(path: Path, kind: str, root: str, seen: _Seen, frame: Frame) -> Drawn:
-    """Without class folders, the masks say what the classes are, and so they must agree."""
-    labels = frame.read(path, kind)
-    seen.same_kind(labels, path)
-    if binary := labels.kind == "binary":
-        seen.same_paint(labels, path)
-    masks = [
-        (root if binary else seen.meant(k, labels.blurred), m) for k, m in labels.masks.items()
-    ]
-    return Drawn(join(masks), labels.void)

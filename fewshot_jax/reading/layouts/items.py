@@ -1,8 +1,7 @@
 """What every layout's reader returns."""
 
 import functools
-import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +9,9 @@ import numpy as np
 
 from fewshot_jax.errors import require
 from fewshot_jax.reading.fitting import fit
-from fewshot_jax.reading.layouts.tree import Name
+from fewshot_jax.reading.layouts.tree import Name, Tree, part_of
 from fewshot_jax.reading.masks import Labels, Mask, read_mask
+from fewshot_jax.runtime.groups import grouped
 
 NO_MASK = "pictures without masks"
 NO_PICTURE = "annotations whose picture is not in the folder"
@@ -20,12 +20,6 @@ BOXES = "pictures with a box in place of an outline"
 
 class Skip(Exception):
     """Leaves a picture out. Its one argument is the heading to list the picture under."""
-
-
-class Drawn(NamedTuple):
-    # By name, or by the id or colour of a class that the files do not name.
-    masks: Mapping[Any, Mask]
-    void: Mask
 
 
 class Frame(NamedTuple):
@@ -40,41 +34,54 @@ class Frame(NamedTuple):
             path, self.shape, kind, orientation=self.orientation, drawn_on=self.drawn_on, **options
         )
 
-    def fit(self, drawn: Drawn, name: str) -> Drawn:
+    def fit(self, drawn: Labels, name: str) -> Labels:
         if (drawn.void.shape, self.orientation) == (self.shape, 1):
             return drawn
         layers = np.dstack([drawn.void, *drawn.masks.values()])
         fitted = fit(layers, self.shape, name, self.orientation, self.drawn_on)
         void, *masks = np.moveaxis(fitted, -1, 0).copy()
-        return Drawn(dict(zip(drawn.masks, masks, strict=True)), void)
+        return Labels(dict(zip(drawn.masks, masks, strict=True)), void)
 
 
 class Item(NamedTuple):
     picture: Name
     annotation: Name
-    draw: Callable[[Frame], Drawn]
+    draw: Callable[[Frame], Labels]
     part: str | None = None  # `train` or `test`, where the tool divided the pictures.
     embedded: Callable[[], bytes] | None = None  # The picture, if it has no file of its own.
+    listed: str | None = None  # Its part by a list such as val.txt, which goes before `part`.
 
 
 class Found(NamedTuple):
     items: list[Item]
     orphans: list[str]  # Annotations without a picture.
     ignored: Sequence[Name] = ()  # Image files that are neither pictures nor their masks.
-    classes: Sequence[Any] = ()  # The keys that `Drawn` has for the ids from 1 on, in VOC's layout.
+    classes: Sequence[Any] = ()  # The masks' keys for the ids from 1 on, in VOC's layout.
 
 
-def join(pairs: Sequence[tuple[Hashable, Mask]]) -> dict[Any, Mask]:
+Reader = Callable[[Path, Frame], Labels]  # Of an annotation's file.
+
+
+def paired(tree: Tree, wanted: Iterable[tuple[Name, Name, Reader]]) -> Found:
+    """Takes each annotation with its reader, and where its picture would be, without a suffix."""
+    items, orphans = [], []
+    for name, stem, read in wanted:
+        if pictures := tree.pictures_at(stem):
+            draw = functools.partial(read, tree.paths[name])
+            items.append(Item(pictures[0], name, draw, part_of(name.parent)))
+        else:
+            orphans.append(str(name))
+    return Found(items, orphans)
+
+
+def join(pairs: Iterable[tuple[Any, Mask]]) -> dict[Any, Mask]:
     """Unites the masks that have one key."""
-    keys = dict.fromkeys(key for key, _ in pairs)
-    return {k: functools.reduce(operator.or_, (m for key, m in pairs if key == k)) for k in keys}
+    return {key: functools.reduce(np.logical_or, masks) for key, masks in grouped(pairs).items()}
 
 
-def named(
-    labels: Labels | Drawn, names: Mapping[Any, str | None], path: Path, table: object
-) -> Drawn:
+def named(labels: Labels, names: Mapping[Any, str | None], path: Path, table: object) -> Labels:
     """Gives each id or colour its name in the table. None stands for the background."""
     unknown = ", ".join(str(key) for key in labels.masks if key not in names)
     require(not unknown, f"{path} holds {unknown}, which {table} does not name. Add it there.")
     pairs = [(names[key], mask) for key, mask in labels.masks.items() if names[key]]
-    return Drawn(join(pairs), labels.void)
+    return Labels(join(pairs), labels.void)

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from fewshot_jax.errors import require
-from fewshot_jax.reading.instances import Hint, Shape
+from fewshot_jax.reading.instances import Hint, Shape, understood
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Drawn, Frame
-from fewshot_jax.reading.masks import Mask
+from fewshot_jax.reading.layouts.items import Frame
+from fewshot_jax.reading.masks import Labels, Mask
 from fewshot_jax.reading.pictures import SUFFIXES, check_size
 from fewshot_jax.runtime import documents
 
 
 def read(path: Path) -> list[sheets.Sheet]:
     tasks = documents.parse_json(path.read_bytes(), path, "Export it again.")
-    with sheets.understood(path, "is not a Label Studio export of pictures"):
+    with understood(path, "is not a Label Studio export of pictures"):
         return [_sheet(task, path) for task in (tasks if isinstance(tasks, list) else [tasks])]
 
 
@@ -48,7 +48,7 @@ def _regions(task: dict[str, Any]) -> list[dict[str, Any]]:
     return [*regions.values()]
 
 
-def _draw(regions: list[dict[str, Any]], where: str, frame: Frame) -> Drawn:
+def _draw(regions: list[dict[str, Any]], where: str, frame: Frame) -> Labels:
     found = ((name, _shape(x, frame.shape)) for x in regions for name in _classes(x))
     return sheets.draw([found], frame.shape, where)
 

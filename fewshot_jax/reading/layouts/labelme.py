@@ -4,8 +4,9 @@ import functools
 from pathlib import Path
 
 from fewshot_jax.reading import labelme
-from fewshot_jax.reading.layouts.items import NO_PICTURE, Drawn, Found, Frame, Item, Skip
+from fewshot_jax.reading.layouts.items import NO_PICTURE, Found, Frame, Item, Skip
 from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part_of, stem
+from fewshot_jax.reading.masks import Labels
 from fewshot_jax.runtime import documents
 
 
@@ -50,7 +51,6 @@ def _embedded(path: Path) -> bytes:
     raise Skip(NO_PICTURE)
 
 
-def _draw(path: Path, picture: Path | None, frame: Frame) -> Drawn:
+def _draw(path: Path, picture: Path | None, frame: Frame) -> Labels:
     source = picture or _embedded(path)
-    labels = labelme.read(path, source, frame.shape, frame.orientation, frame.drawn_on)
-    return Drawn(labels.masks, labels.void)
+    return labelme.read(path, source, *frame)

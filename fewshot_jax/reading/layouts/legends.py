@@ -1,16 +1,14 @@
 """The tables that name the ids or colours of a data set's masks."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import tables
-from fewshot_jax.reading.layouts.items import Drawn, Frame, named
+from fewshot_jax.reading.layouts.items import Frame, Reader, named
+from fewshot_jax.reading.masks import Labels
 from fewshot_jax.reading.pictures import opened
 from fewshot_jax.runtime import files
-
-Reader = Callable[[Path, Frame], Drawn]
 
 _RGB = r"(?P<r>\d+)[\s,]+(?P<g>\d+)[\s,]+(?P<b>\d+)"
 _COLOUR_LINES = (rf"(?P<name>.+?)\s*:\s*{_RGB}\s*(:.*)?", rf"{_RGB}\s+(?P<name>.+)")
@@ -23,7 +21,7 @@ def by_colour(table: Path, drawn_on: str | None = None) -> Reader:
     names.pop(background, None)
     by_key = {key: name for i, (c, name) in enumerate(names.items(), 1) for key in (i, c)}
 
-    def read(path: Path, frame: Frame) -> Drawn:
+    def read(path: Path, frame: Frame) -> Labels:
         frame = frame._replace(drawn_on=drawn_on or frame.drawn_on)
         kind = "ids" if mode(path) == "L" else "colours"  # One channel holds the labels' positions.
         return named(frame.read(path, kind, background=background), by_key, path, table)

@@ -17,15 +17,16 @@ from fewshot_jax.runtime.groups import grouped
 STATE = "Set data.pictures and data.masks to their folders, or to patterns such as '*_mask.png'."
 _MASK = re.compile(
     r"\b(masks?|labels?( (train )?ids)?|lbls?|ann(o|ot|otation)?s?|seg(m|map|mentation)?s?"
-    r"|gts?( fine| coarse)?|(ground ?)?truths?|manual( \d\b)?|trimaps?|targets?|mattes?)\b"
+    r"|gts?( fine| coarse)?|(ground ?)?truths?|manual( \d\b)?|trimaps?|targets?|mattes?"
+    r"|colou?rmaps?)\b"
 )
 _PICTURE = re.compile(
     r"\b((jpeg ?)?images?|(left )?imgs?( 8 bit)?|pictures?|photos?|inputs?|originals?"
-    r"|raw|rgb|sat)\b"
+    r"|raw|rgb|sat|frames?)\b"
 )
 _PART = re.compile(r"\b(train|val|test)(?:ing|id|idation)?\b")
 _FIRST = re.compile(r"\b(1 st|first|manual 1)\b")  # Of several people who drew the same pictures.
-_LOSSLESS = (".png", ".gif", ".bmp", ".tif", ".tiff")
+_LOSSLESS = (".png", ".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 class Stated(NamedTuple):
@@ -58,15 +59,17 @@ def pairs(tree: Tree, stated: Stated) -> dict[Name, Name]:
     """Chooses among each picture's masks."""
     found = candidates(tree, stated)
     sets = grouped((marks(m), m) for ms in found.values() for m in ms)
-    spare = not stated.masks and len(tree.pictures) >= 3 * len(found)  # The label may be another.
+    # Only where there are files to spare may the label be another.
+    spare = not stated.masks and len(tree.pictures) > 2.4 * len(found)
     views = {m for masks in sets.values() if spare and _show_the_view(tree, masks) for m in masks}
-    chosen = {}
-    for picture, masks in found.items():
-        require(
-            kept := [mask for mask in masks if mask not in views],
-            f"{tree.root / masks[0]} and its like cover the same large area, as a field of view "
-            f"does, and other files may be the labels. {STATE}",
+    labelled = {p: kept for p, masks in found.items() if (kept := sorted({*masks} - views))}
+    if views and not labelled:
+        raise InputError(
+            f"{tree.root / min(views)} and its like cover the same large area, as a field of view "
+            f"does, and other files may be the labels. {STATE}"
         )
+    chosen = {}
+    for picture, kept in labelled.items():
         kept = [mask for mask in kept if _FIRST.search(words(mask))] or kept
         own = {*plain(stem(picture))}  # Other words tell of a variant, as `color` does.
         kept = [mask for mask in kept if own.issuperset(plain(stem(mask)))] or kept

@@ -1,22 +1,20 @@
 """What the tools that save outlines have in common: a sheet of shapes for each picture."""
 
 import array
-import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewshot_jax.errors import InputError
 from fewshot_jax.reading import instances
-from fewshot_jax.reading.instances import Hint, Shape
-from fewshot_jax.reading.layouts.items import BOXES, Drawn, Found, Frame, Item, Skip
+from fewshot_jax.reading.instances import Hint, Shape, understood
+from fewshot_jax.reading.layouts.items import BOXES, Found, Frame, Item, Skip
 from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
-from fewshot_jax.reading.masks import Mask, check_classes
+from fewshot_jax.reading.masks import Labels, Mask, check_classes
 from fewshot_jax.reading.pictures import check_size
 from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.groups import grouped
@@ -28,7 +26,7 @@ _AROUND = np.linspace(0, 2 * math.pi, 180, endpoint=False)
 
 class Sheet(NamedTuple):
     names: Sequence[str]  # What its picture's file may be called, the likeliest first.
-    draw: Callable[[Frame], Drawn]
+    draw: Callable[[Frame], Labels]
     subset: str = ""
 
 
@@ -69,17 +67,7 @@ class Format(NamedTuple):
         return Found(items, orphans)
 
 
-@contextlib.contextmanager
-def understood(where: object, fault: str = "cannot be drawn") -> Iterator[None]:
-    """Whatever goes wrong while a tool's fields are read is the file's fault."""
-    try:
-        yield
-    except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(f"{where} {fault}: {cause}. Export it again.") from None
-
-
-def draw(layers: Iterable[Iterable[Region]], size: tuple[int, int], where: str) -> Drawn:
+def draw(layers: Iterable[Iterable[Region]], size: tuple[int, int], where: str) -> Labels:
     """Classes may overlap within a layer, and cover those of earlier layers."""
     check_size(size, where)
     masks: dict[Any, Mask] = {}
@@ -96,7 +84,7 @@ def draw(layers: Iterable[Iterable[Region]], size: tuple[int, int], where: str) 
                 masks = {key: mask & ~area for key, mask in masks.items()}
             masks |= {key: area | masks.get(key, False) for key, area in above.items()}
     void = masks.pop("", np.zeros(size, bool))
-    return Drawn({key: mask for key, mask in masks.items() if mask.any()}, void)
+    return Labels({key: mask for key, mask in masks.items() if mask.any()}, void)
 
 
 def polygon(points: ArrayLike, degrees: float = 0, origin: ArrayLike = (0, 0)) -> Shape:

@@ -1,15 +1,15 @@
 """The files under a data root, by names that are the same on every system."""
 
-import collections
+import heapq
 import logging
 import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from fewshot_jax.errors import InputError, require
+from fewshot_jax.errors import InputError
 from fewshot_jax.reading.pictures import SUFFIXES
 from fewshot_jax.runtime import files
 from fewshot_jax.runtime.groups import grouped
@@ -21,13 +21,9 @@ Name = PurePosixPath
 
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _READ = (*SUFFIXES, ".json", ".txt", ".csv", ".yaml", ".yml", ".xml")  # What layouts look for.
+_UNKNOWN = "%s lists pictures that are missing, unlabelled or ambiguous (%d), such as %s."
+_LOG = logging.getLogger(__name__)
 _T = TypeVar("_T")
-
-
-class _Entry(NamedTuple):
-    name: Name
-    path: Path
-    real: Path  # In its real folder. A link to a file is a file of its own.
 
 
 def as_name(written: str) -> Name:
@@ -53,9 +49,9 @@ class Tree:
         self.root = root
         self.name = nfc(Path(os.path.normpath(root.absolute())).name)
         entries = [*_walk(root)]
-        self.paths = dict(sorted((entry.name, entry.path) for entry in entries))
-        self._real = {entry.name: entry.real for entry in entries}
-        self._order = {entry.name: i for i, entry in enumerate(entries)}
+        self.paths = dict(sorted((name, path) for name, path, _ in entries))
+        self._real = {name: real for name, _, real in entries}
+        self._order = {name: i for i, name in enumerate(self._real)}
         self._caseless = {str(name).lower(): name for name in self.paths}
         self.pictures = self.ending(*SUFFIXES)
         photos_first = sorted(self.pictures, key=lambda name: SUFFIXES.index(name.suffix.lower()))
@@ -81,6 +77,9 @@ class Tree:
     def called(self, file_name: str) -> list[Name]:
         return [name for name in self.paths if name.name.lower() == file_name]
 
+    def under(self, folder: Name) -> list[Name]:
+        return [name for name in self.pictures if name.is_relative_to(folder)]
+
     def pictures_at(self, without_suffix: Name) -> list[Name]:
         return self.stems.get(without_suffix, [])
 
@@ -96,69 +95,74 @@ class Tree:
         found = (self.find(name) or next(iter(self.pictures_at(name)), None) for name in tried)
         return next(filter(None, found), None)
 
-    def listed(self, listing: Name, folders: list[Name]) -> Iterator[Name]:
-        """Yields the pictures that a list names in its lines, or in their first words."""
-        inside = (n for n in self.pictures if any(map(n.is_relative_to, folders)))
-        stems, missing = grouped((name.stem, name) for name in inside), []
+    def listed(self, listing: Name, pictures: list[Name]) -> Iterator[Name]:
+        """Yields the pictures around a list that it names in its lines, or in their first words."""
+        around = ([n for n in pictures if n.is_relative_to(f)] for f in listing.parents)
+        find, missing = by_ending((name, name) for name in next(filter(None, around), [])), []
         for line in files.read_lines(self.paths[listing]).values():
-            for written in (line.strip("\"',;"), re.split(r"[\s,;]", line)[0].strip("\"'")):
-                alike = stems.get(as_name(written).stem, [])  # In any folder, or any format.
-                if found := self.locate(written, folders) or (len(alike) == 1 and alike[0]):
-                    yield found
-                    break
+            named = find(line.strip("\"',;")) or find(re.split(r"[\s,;]", line)[0].strip("\"'"))
+            if len(named) == 1:
+                yield named[0]
             else:
                 missing.append(line)
         if missing:
-            message = "%s lists pictures that are not there (%d), such as %s."
-            logging.getLogger(__name__).warning(
-                message, self.paths[listing], len(missing), missing[0]
-            )
+            _LOG.warning(_UNKNOWN, self.paths[listing], len(missing), missing[0])
 
 
-def _walk(root: Path) -> Iterator[_Entry]:
-    """Yields the files, those behind the fewest links first.
+def by_ending(named: Iterable[tuple[Name, _T]]) -> Callable[[str], list[_T]]:
+    """Returns a search by the longest ending that two paths share, and then the shortest path."""
+    index = grouped((end, (len(name.parts), x)) for name, x in named for end in _endings(name))
 
-    People assemble data sets from links, so these are followed. One folder may get two names,
-    as `images` and `JPEGImages`, unless it holds links too: those would multiply without end.
+    def find(written: str) -> list[_T]:
+        found = next(filter(None, map(index.get, _endings(as_name(written)))), [])
+        least = min((depth for depth, _ in found), default=0)
+        return [*dict.fromkeys(x for depth, x in found if depth == least)]
+
+    return find
+
+
+def _endings(name: Name) -> Iterator[str]:
+    """Tools change a picture's format, and Windows and macOS ignore case."""
+    for ending in ("/".join(name.parts[i:]) for i in range(len(name.parts))):
+        bare = posixpath.splitext(ending)[0]
+        yield from (ending, bare, ending.casefold(), bare.casefold())
+
+
+def _walk(root: Path) -> Iterator[tuple[Name, Path, Path]]:
+    """Yields each file's name, path and place in its real folder, behind the fewest links first.
+
+    People assemble data sets from links, so these are followed unless they lead up. One folder may
+    get two names, as `images` and `JPEGImages`, unless it holds links too: those would multiply.
     """
-    queue = collections.deque([(_Entry(Name(), root, root.resolve()), tuple[Path, ...]())])
-    seen: set[Path] = set()
+    queue, seen = [((0, 0), Name(), root, root.resolve(), tuple[Path, ...]())], set()
     while queue:
-        top, route = queue.popleft()
-        entries, folders, links = _contents(top)
-        if links and top.real in seen:
+        _, above, folder, real, route = heapq.heappop(queue)
+        paths = _contents(folder)
+        if real in seen and any(path.is_symlink() and path.is_dir() for path in paths):
             continue
-        seen.update(folders)
-        yield from entries
-        for link in links:
-            target, behind = link.path.resolve(), (*route, link.real)
-            if not any(place.is_relative_to(target) for place in behind):  # It would lead up.
-                queue.append((link._replace(real=target), behind))
+        seen.add(real)
+        for path in paths:
+            # A name that is not UTF-8 could not be stored as an id.
+            name = above / nfc(os.fsencode(path.name).decode(errors="backslashreplace"))
+            place = real / path.name
+            if not path.is_dir():
+                yield name, path, place
+            elif not path.is_symlink():
+                heapq.heappush(queue, ((len(route), len(name.parts)), name, path, place, route))
+            elif not any(link.is_relative_to(path.resolve()) for link in (*route, place)):
+                rank = len(route) + 1, len(name.parts)
+                heapq.heappush(queue, (rank, name, path, path.resolve(), (*route, place)))
 
 
-def _contents(top: _Entry) -> tuple[list[_Entry], list[Path], list[_Entry]]:
-    """Returns the files, the real folders and the links to folders, following no link."""
-    links: list[_Entry] = []
-    entries, folders = [], [top]
-    for folder in folders:  # It grows.
-        try:
-            for path in sorted(folder.path.iterdir()):
-                if path.name.startswith(".") or path.name in _LITTER:
-                    continue
-                # A name that is not UTF-8 could not be stored as an id.
-                name = nfc(os.fsencode(path.name).decode(errors="backslashreplace"))
-                entry = _Entry(folder.name / name, path, folder.real / path.name)
-                if path.is_dir():
-                    (links if path.is_symlink() else folders).append(entry)
-                    continue
-                require(
-                    path.suffix.lower() in _READ or path.exists(),
-                    f"{path} links to something that is not there. Restore it, or remove the link.",
-                )
-                entries.append(entry)
-        except OSError as error:
-            raise InputError(
-                f"{error.filename} cannot be read ({error.strerror}), so pictures would be "
-                "missing. Give yourself access, or move it out of data.root."
-            ) from None
-    return entries, [folder.real for folder in folders], links
+def _contents(folder: Path) -> list[Path]:
+    try:
+        paths = [p for p in sorted(folder.iterdir()) if p.name[0] != "." and p.name not in _LITTER]
+        lost = [path for path in paths if not path.exists() and path.suffix.lower() not in _READ]
+    except OSError as error:
+        raise InputError(
+            f"{error.filename} cannot be read ({error.strerror}), so pictures would be "
+            "missing. Give yourself access, or move it out of data.root."
+        ) from None
+    for path in lost:
+        raise InputError(f"{path} links to something that is not there. Restore or remove it.")
+    return paths

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from fewshot_jax.errors import require
-from fewshot_jax.reading.instances import Hint, Shape
+from fewshot_jax.reading.instances import Hint, Shape, understood
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Drawn, Frame
+from fewshot_jax.reading.layouts.items import Frame
+from fewshot_jax.reading.masks import Labels
 from fewshot_jax.runtime import documents
 
 _CLASS = ("class", "label", "category", "type", "name")  # Attributes, in order of preference.
@@ -16,7 +17,7 @@ _CLASS = ("class", "label", "category", "type", "name")  # Attributes, in order 
 
 def read(path: Path) -> list[sheets.Sheet]:
     document = documents.parse_json(path.read_bytes(), path, "Export it again.")
-    with sheets.understood(path, "is not in VIA's format"):
+    with understood(path, "is not in VIA's format"):
         entries = _values(document.get("_via_img_metadata", document))
         regions = [(str(x["filename"]), [*filter(None, _values(x["regions"]))]) for x in entries]
         attributes = [region["region_attributes"] for _, found in regions for region in found]
@@ -35,7 +36,7 @@ def _values(items: Any) -> list[Any]:
     return [*(items.values() if isinstance(items, dict) else items)]
 
 
-def _draw(key: str | None, regions: list[Any], where: str, frame: Frame) -> Drawn:
+def _draw(key: str | None, regions: list[Any], where: str, frame: Frame) -> Labels:
     """VIA saves no sizes, and its browser may or may not have applied an EXIF orientation."""
     require(
         frame.orientation == 1 or frame.drawn_on != "auto" or not regions,

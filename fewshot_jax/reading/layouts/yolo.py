@@ -11,8 +11,9 @@ import yaml
 from fewshot_jax.errors import require
 from fewshot_jax.reading.instances import Hint, Shape
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Drawn, Found, Frame, Item, named
-from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part, part_of, stem
+from fewshot_jax.reading.layouts.items import Found, Frame, named, paired
+from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part, stem
+from fewshot_jax.reading.masks import Labels
 from fewshot_jax.runtime import documents, files
 
 _OVERHANG = 0.5  # Tools let a polygon leave its picture a little. Pixel coordinates go far beyond.
@@ -26,27 +27,22 @@ def scan(tree: Tree, kind: str) -> Found:
     described = [*tree.ending(".yaml", ".yml"), *tree.called("classes.txt")]
     table, settings = _settings([tree.paths[name] for name in described])
     base = next((name.parent for name in described if tree.paths[name] == table), Name())
-    parts, items, orphans = _parts(tree, base, settings), [], []
-    for label in _label_files(tree):
-        if pictures := tree.pictures_at(_picture_stem(label)):
-            draw = functools.partial(_draw, tree.paths[label], settings.get("names"), table)
-            side = parts.get(pictures[0], part_of(label.parent))
-            items.append(Item(pictures[0], label, draw, side))
-        else:
-            orphans.append(str(label))
-    return Found(items, orphans)
+    parts = _parts(tree, base, settings)
+    draw = functools.partial(_draw, settings.get("names"), table)
+    found = paired(tree, ((name, _picture_stem(name), draw) for name in _label_files(tree)))
+    items = [item._replace(part=parts.get(item.picture, item.part)) for item in found.items]
+    return Found(items, found.orphans)
 
 
-def read(path: Path, frame: Frame) -> Drawn:
+def read(path: Path, frame: Frame) -> Labels:
     """Reads a file by itself. Its names lie beside it, or where an export would have them."""
     above = list(path.absolute().parents[:3])
     for folder in above if "labels" in (above[0].name, above[0].parent.name) else above[:1]:
-        table, settings = _settings(
-            sorted([*folder.glob("[!.]*.y*ml"), *folder.glob("classes.txt")])
-        )
+        described = [*folder.glob("[!.]*.y*ml"), *folder.glob("classes.txt")]
+        table, settings = _settings(sorted(described))
         if table:
             break
-    return _draw(path, settings.get("names"), table, frame)
+    return _draw(settings.get("names"), table, path, frame)
 
 
 def _label_files(tree: Tree) -> list[Name]:
@@ -107,14 +103,13 @@ def _parts(tree: Tree, base: Name, settings: dict[str, Any]) -> dict[Name, str |
 def _listed(tree: Tree, base: Name, entry: str) -> Iterable[Name]:
     """Returns the pictures of a text file or of a folder, as written on any machine."""
     if (listing := tree.locate(entry, [base])) and listing not in tree.pictures:
-        return tree.listed(listing, [listing.parent, base])
+        return tree.listed(listing, tree.pictures)
     steps = as_name(entry).parts
-    folders = (base.joinpath(*steps[i:]) for i in range(len(steps)))
-    found = ([name for name in tree.pictures if name.is_relative_to(f)] for f in folders)
+    found = (tree.under(base.joinpath(*steps[i:])) for i in range(len(steps)))
     return next(filter(None, found), [])
 
 
-def _draw(path: Path, names: dict[int, str] | None, table: Path | None, frame: Frame) -> Drawn:
+def _draw(names: dict[int, str] | None, table: Path | None, path: Path, frame: Frame) -> Labels:
     lines = files.read_lines(path).items()
     regions = [_region(line, f"Line {number} of {path}", frame) for number, line in lines]
     drawn = sheets.draw([regions], frame.shape, str(path))

@@ -75,7 +75,7 @@ class Reading:
         source = collection.source([root], kind)
         self.records = {id_: record for id_ in source.ids if (record := source.read(id_))}
         self.layout, self.names = root.layout, source.notes["names"]
-        self.parts = {id_: item.part for id_, item in root.items.items()}
+        self.parts = {id_: item.listed or item.part for id_, item in root.items.items()}
         self.areas = {
             id_: {self.names[c]: mask.sum() for c, mask in record.masks.items()}
             for id_, record in self.records.items()

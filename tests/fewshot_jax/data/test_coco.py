@@ -175,7 +175,7 @@ def test_both_kinds_of_run_lengths_and_polygons_without_area(tmp_path):
         ("categories", {"name": None}, "category 9 has no name"),
         ("annotations", {"segmentation": {"size": SHAPE, "counts": [9, 999]}}, "a: a run-length"),
         ("annotations", {"segmentation": {"size": [2, 2], "counts": "04"}}, "a: a run-length"),
-        ("annotations", {"segmentation": [box(0, 0, 4, 2e5)]}, "a: a polygon has a coordinate"),
+        ("annotations", {"segmentation": [box(0, 0, 4, 2e5)]}, "a: a point is NaN or far outside"),
         ("annotations", {"category_id": 2}, "category 2 is not listed"),
         ("images", {"id": 1}, "share an id"),
         ("images", {"file_name": "b.png"}, "several pictures of one name"),

@@ -1,10 +1,12 @@
 import unicodedata
 
+import numpy as np
 import pytest
 
 from fewshot_jax.errors import InputError
 from tests.fewshot_jax.data.exports import Reading, blocks, classes, pair, write
 from tests.fewshot_jax.data.folders import picture, save
+from tests.fewshot_jax.reading.test_patterns import TRIMAP, numbered
 
 
 @pytest.mark.parametrize(
@@ -117,3 +119,43 @@ def test_a_mask_that_is_a_broken_link_is_skipped(tmp_path):
     picture(tmp_path / "cat/a.jpg")
     (tmp_path / "cat/a.png").symlink_to(tmp_path / "gone.png")
     assert Reading(tmp_path).skipped == {"pictures without masks": ["cat/a.jpg"]}
+
+
+def dataset(root, masks):
+    for i, mask in enumerate(masks):
+        picture(root / f"images/{i}.jpg", mask.shape)
+        save(root / f"masks/{i}.png", mask)
+    return Reading(root)
+
+
+@pytest.mark.parametrize("depth", [np.uint8, np.uint16])
+@pytest.mark.parametrize("counts", [(40, 12, 3, 1), (1, 2, 5), (20, 25, 30)])
+def test_a_set_shows_that_even_a_few_numbers_are_objects(tmp_path, caplog, counts, depth):
+    found = dataset(tmp_path / "cells", [numbered(count, depth) for count in counts])
+    assert [*found.areas.values()] == [{"cells": 36 * count} for count in counts]
+    (warning,) = caplog.messages
+    assert "is read as one class" in warning
+
+
+@pytest.mark.parametrize("tops", [(2, 3, 4), (6, 6, 6)])
+def test_a_few_classes_in_a_row_stay_classes(tmp_path, tops):
+    assert len(dataset(tmp_path, [numbered(top, np.uint8) for top in tops]).names) == max(tops)
+
+
+def test_most_masks_decide_what_an_odd_one_is(tmp_path):
+    found = dataset(tmp_path / "pets", [TRIMAP, TRIMAP, np.where(TRIMAP == 3, 1, TRIMAP)])
+    assert found.names == ["pets"]
+    found = dataset(tmp_path / "roads", [blocks(3, 8), blocks(2, 8), blocks(8)])
+    assert found.areas["images/2"] == {"class 8": 16}
+
+
+@pytest.mark.parametrize("train", ["", "cat/0.jpg\ncat/1.jpg\ndog/0.jpg"])
+def test_lists_divide_any_layout(tmp_path, train):
+    write(classes(tmp_path, cat=3, dog=2) / "splits/val.txt", "cat\\2.jpg\ndog/1 7\n0.jpg")
+    write(tmp_path / "splits/train.txt", train)
+    assert [*Reading(tmp_path).parts.values()] == ["train", "train", "test", "train", "test"]
+
+
+def test_a_list_gives_way_to_folders(tmp_path):
+    write(classes(tmp_path, train=1, val=1) / "train.txt", "train/0.jpg\nval/0.jpg")
+    assert Reading(tmp_path).parts == {"train/0": "train", "val/0": "test"}

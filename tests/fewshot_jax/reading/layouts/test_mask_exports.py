@@ -71,7 +71,7 @@ def test_voc_lists_and_leftovers(tmp_path):
 def test_a_split_list_may_name_a_picture_in_any_way(tmp_path, caplog, line):
     write(voc(tmp_path, blocks(1)) / "ImageSets/Segmentation/val.txt", f"# Held out\n{line}\nlost")
     assert Reading(tmp_path).parts == {"JPEGImages/a": "test"}
-    assert "lists pictures that are not there (1), such as lost" in caplog.text
+    assert "unlabelled or ambiguous (1), such as lost" in caplog.text
 
 
 @pytest.mark.parametrize("gap", ["\r\r\n", "\n\n \n", "\n# Tools\n", "\n#tools\r"])

@@ -36,6 +36,7 @@ def numbered(*forms):
         [("CXR_png/{}.png", "lungs/{}_mask.png")],
         [("stills/{}.png", "labels/{}_L.png")],
         [("{}.jpg", "gt/{}.png")],
+        [("imgs/frame_{}.ppm", "labels/mask_{}.pgm")],
         [("{}_sat.jpg", "{}_mask.png"), ("img{}0.png", "seg{}0.png"), ("a{}.tif", "gt_a{}.tif")],
         [("{}/image.png", "{}/mask.png")],
         [("a-{}.jpg", "a-{}_mask.png"), ("a_{}.jpg", "a_{}_mask.png")],
@@ -69,6 +70,7 @@ def test_other_files_are_not_paired(tmp_path, others):
     [
         (["images/a.jpg", "masks/a.png", "labels/a.png"], (None, "labels"), (0, 2)),
         (["a.jpg", "a_mask_left.png", "a_mask_right.png"], (None, "*_mask_left.png"), (0, 1)),
+        (["images/a.jpg", "gt/masks/a.png", "gt/colormaps/a.png"], (None, "gt/masks"), (0, 1)),
         (["red/a.png", "nir/a.png", "gt/a.png"], ("nir", None), (1, 2)),
     ],
 )
@@ -124,6 +126,15 @@ def test_a_field_of_view_is_not_the_label(tmp_path, labels):
     found = Reading(tmp_path / "eyes")
     assert [*found.areas.values()] == [{"eyes": 16}] * 2
     assert [*found.skipped] == ["masks that no picture uses"]
+
+
+def test_a_picture_with_only_a_field_of_view_has_no_label(tmp_path):
+    for part, n in (("training", 21), ("training", 22), ("test", 1), ("test", 2)):
+        picture(tmp_path / f"{part}/images/{n}_{part}.tif")
+        save(tmp_path / f"{part}/mask/{n}_{part}_mask.gif", VIEW)
+        if part == "training":
+            save(tmp_path / f"{part}/1st_manual/{n}_manual1.gif", blocks(255))
+    assert [*Reading(tmp_path).areas.values()] == [{tmp_path.name: 16}] * 2
 
 
 def test_folders_that_only_hold_the_pictures_are_no_classes(tmp_path):
