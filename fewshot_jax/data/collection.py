@@ -11,9 +11,10 @@ from fewshot_jax.data.names import spelling, tidy
 from fewshot_jax.data.records import Record, Source, encode_as
 from fewshot_jax.errors import require
 from fewshot_jax.reading import layouts
-from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Frame, Item, Skip, join
+from fewshot_jax.reading.layouts.items import NO_MASK, NO_PICTURE, Item, Skip, join
 from fewshot_jax.reading.layouts.pairing import UNSTATED, Stated, marks
 from fewshot_jax.reading.layouts.tree import Tree, as_name, part, stem
+from fewshot_jax.reading.masks import Frame
 from fewshot_jax.reading.pictures import (
     Bands,
     Undecodable,

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import tables
+from fewshot_jax.reading.instances import understood
 from fewshot_jax.runtime import documents, files
 from fewshot_jax.runtime.text import nfc
 
@@ -32,7 +33,7 @@ _LOG = logging.getLogger(__name__)
 
 class NamedPoints(NamedTuple):
     names: list[str]
-    xy: Float[np.ndarray, "points 2"]
+    xy: Points
 
 
 def read_keypoints(path: Path, width: int, height: int) -> NamedPoints:
@@ -68,9 +69,7 @@ def read_keypoints(path: Path, width: int, height: int) -> NamedPoints:
     return NamedPoints(names, xy)
 
 
-def read_matlab(
-    path: Path,
-) -> tuple[Float[np.ndarray, "points 2"], Float[np.ndarray, "2 2"] | None]:
+def read_matlab(path: Path) -> tuple[Points, Float[np.ndarray, "2 2"] | None]:
     """Returns PF-PASCAL's or PF-WILLOW's points, NaN where hidden, and the box if there is one."""
     with path.open("rb") as file:
         try:
@@ -87,7 +86,8 @@ def read_matlab(
 
 def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
     document = documents.parse_json(path.read_bytes(), path, "Save it again.")
-    try:
+    remedy = "Give one of those, or a table."
+    with understood(path, "is neither labelme's JSON nor a list of [x, y]", remedy):
         if isinstance(document, dict):
             size = int(document.get("imageWidth", width)), int(document.get("imageHeight", height))
             shapes = filter(_marks_points, document["shapes"])
@@ -95,10 +95,6 @@ def _from_json(path: Path, width: int, height: int) -> list[tuple[str, Any]]:
         else:
             size, found = (width, height), [("", point) for point in document]
         found = [(name, np.array(point, float).reshape(2)) for name, point in found]
-    except (ValueError, TypeError, KeyError, AttributeError):
-        raise InputError(
-            f"{path} is neither labelme's JSON nor a list of [x, y]. Give one of those, or a table."
-        ) from None
     require(
         size == (width, height),
         f"{path} was drawn on a picture of {size[0]} × {size[1]}, and the first picture is "

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import labelme, layouts, pictures
 from fewshot_jax.reading.layouts import yolo
-from fewshot_jax.reading.layouts.items import Frame, Skip
+from fewshot_jax.reading.layouts.items import Skip
 from fewshot_jax.reading.layouts.sheets import Format, Sheet
 from fewshot_jax.reading.layouts.tree import Tree, as_name, by_ending
-from fewshot_jax.reading.masks import Labels
+from fewshot_jax.reading.masks import Frame, Labels
 
 SUFFIXES = (".json", ".xml", ".txt")  # Of the files that `read_labels` takes.
 
@@ -71,7 +71,7 @@ def read_labels(
     except Skip:
         raise InputError(f"{path} has a box in place of an outline. Outline the object.") from None
     require(path.suffix.lower() != ".xml", f"{path} has no shapes of CVAT for images. Check it.")
-    return labelme.read(path, picture, *frame)
+    return labelme.read(path, picture, frame)
 
 
 def _labels(drawn: Labels, layout: str) -> Labels:

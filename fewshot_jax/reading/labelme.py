@@ -15,7 +15,7 @@ from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.instances import understood
-from fewshot_jax.reading.masks import Key, Labels, Mask, check_classes, check_outline
+from fewshot_jax.reading.masks import Frame, Key, Labels, Mask, check_classes, check_outline
 from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.text import folded, nfc
 
@@ -28,25 +28,18 @@ _FAR = 1_000_000  # Pillow's drawing time grows with a shape's size, even outsid
 _MAX_POINTS = 20_000  # Its time can grow with their square too.
 
 
-def read(
-    path: Path,
-    picture: pictures.Source,
-    shape: tuple[int, int],
-    orientation: int = 1,
-    drawn_on: str = "auto",
-) -> Labels:
-    """Returns the labels at the upright `shape` of a picture, which must be the file's own."""
+def read(path: Path, picture: pictures.Source, frame: Frame) -> Labels:
+    """Returns the labels of a picture, which must be the file's own."""
     document = _document(path)
     codes = {_BACKGROUND: 0, _VOID: 1}
     canvas = Image.new("I", _picture_shape(document, path)[::-1])
     for number, item in enumerate(document["shapes"], 1):
         with understood(f"Shape {number} of {path}", remedy="Redraw it in labelme."):
             _draw(canvas, item, codes.setdefault(_label(item), len(codes)))
-    names = [*codes][2:]
-    check_classes(len(names), shape, str(path))
-    drawn_on = _drawn_on(document, path, picture, orientation) or drawn_on
-    drawn = fit(np.asarray(canvas), shape, str(path), orientation, drawn_on)
-    masks: dict[Key, Mask] = {name: m for name in names if (m := drawn == codes[name]).any()}
+    check_classes(len(codes) - 2, frame.shape, str(path))
+    drawn_on = _drawn_on(document, path, picture, frame)
+    drawn = fit(np.asarray(canvas), frame.shape, str(path), frame.orientation, drawn_on)
+    masks: dict[Key, Mask] = {name: m for name in [*codes][2:] if (m := drawn == codes[name]).any()}
     return Labels(masks, drawn == codes[_VOID])
 
 
@@ -54,9 +47,7 @@ def picture_inside(path: Path) -> bytes | None:
     return _document(path)["imageData"]
 
 
-def _drawn_on(
-    document: dict[str, Any], path: Path, picture: pictures.Source, orientation: int
-) -> str | None:
+def _drawn_on(document: dict[str, Any], path: Path, picture: pictures.Source, frame: Frame) -> str:
     """Refuses another picture's file. Says which way up labelme showed this one, if it can."""
     name = pictures.describe(picture, "picture")
     meant = PureWindowsPath(str(document.get("imagePath") or ""))  # Which takes either slash.
@@ -69,7 +60,7 @@ def _drawn_on(
         with pictures.opened(document["imageData"], f"The picture inside {path}") as image:
             shown = _small(pictures.shown(image))
         given = _small(picture)
-        ways = {"upright": shown, "stored": pictures.upright(shown, orientation)}
+        ways = {"upright": shown, "stored": pictures.upright(shown, frame.orientation)}
         likeness = {way: _likeness(pixels, given) for way, pixels in ways.items()}
         require(
             max(likeness.values()) >= least,
@@ -77,7 +68,10 @@ def _drawn_on(
             "Pair it with its own, or set its imageData to null and correct its imagePath.",
         )
         return max(likeness, key=likeness.__getitem__)
-    if (original := _beside(path, meant)) and original != picture:
+    # A path in a file is followed no further than that file's own folder.
+    original = path.parent / meant.name
+    beside = len(meant.parts) == 1 and meant.suffix.lower() in pictures.SUFFIXES
+    if beside and os.path.isfile(original) and original != picture:  # noqa: PTH113  Any length.
         renamed = _likeness(_small(original), _small(picture)) < least
     require(
         not renamed,
@@ -85,19 +79,11 @@ def _drawn_on(
         "its own, or correct its imagePath.",
     )
     version = tuple(map(int, re.findall(r"\d{1,9}", str(document.get("version")))))
-    return "upright" if version >= _APPLIES_EXIF else None
+    return "upright" if version >= _APPLIES_EXIF else frame.drawn_on
 
 
 def _stem(path: object) -> str:
     return folded(PureWindowsPath(str(path)).stem)
-
-
-def _beside(path: Path, meant: PureWindowsPath) -> Path | None:
-    """A path in a file is followed no further than that file's own folder."""
-    if len(meant.parts) != 1 or meant.suffix.lower() not in pictures.SUFFIXES:
-        return None
-    found = path.parent / meant.name
-    return found if os.path.isfile(found) else None  # noqa: PTH113  Takes any length.
 
 
 def _small(picture: pictures.Source) -> UInt8[np.ndarray, "32 32"]:
@@ -172,8 +158,9 @@ def _draw(canvas: Image.Image, item: dict[str, Any], code: int) -> None:
         draw.circle(points[0], math.dist(*points), fill=code, outline=code)
     elif kind == "mask":
         require(len(points) == 2 and item.get("mask"), "a mask needs two corners and its pixels")
-        left, top = points[0]
-        canvas.paste(code, (int(left), int(top)), _embedded_mask(item["mask"]))
+        with pictures.opened(base64.b64decode(item["mask"]), "its mask") as image:
+            inside = Image.fromarray(np.asarray(image.convert("L")) > 0)
+        canvas.paste(code, (int(points[0][0]), int(points[0][1])), inside)
     else:
         raise InputError(f"its type {kind!r} is unknown")
 
@@ -187,11 +174,3 @@ def _points(item: dict[str, Any]) -> list[tuple[float, float]]:
     require(count <= _MAX_POINTS, f"it has {count:,} points, past the limit of {_MAX_POINTS:,}")
     check_outline(points, _FAR)
     return points
-
-
-def _embedded_mask(text: str) -> Image.Image:
-    try:
-        with pictures.opened(base64.b64decode(text), "its mask") as image:
-            return Image.fromarray(np.asarray(image.convert("L")) > 0)
-    except ValueError:
-        raise InputError("its mask is damaged or too large") from None

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Shaped, UInt8
@@ -46,6 +46,25 @@ class Labels(NamedTuple):
     kind: str = "names"
     paint: Key | None = None  # The id or colour of a lone class, if it is exact. White counts as 1.
     blurred: bool = False  # Whether colours may be a few levels off.
+
+
+class Frame(NamedTuple):
+    """The picture that masks must fit."""
+
+    shape: tuple[int, int]  # When upright.
+    orientation: int = 1
+    drawn_on: str = "auto"  # What the user says, for labels whose tool is not known.
+
+    def read(self, path: Path, kind: str, **options: Any) -> Labels:
+        return read_mask(path, kind=kind, **self._asdict(), **options)
+
+    def fit(self, drawn: Labels, name: str) -> Labels:
+        if (drawn.void.shape, self.orientation) == (self.shape, 1):
+            return drawn
+        layers = np.dstack([drawn.void, *drawn.masks.values()])
+        fitted = fit(layers, self.shape, name, self.orientation, self.drawn_on)
+        void, *masks = np.moveaxis(fitted, -1, 0).copy()
+        return Labels(dict(zip(drawn.masks, masks, strict=True)), void)
 
 
 class _Request(NamedTuple):
@@ -99,10 +118,10 @@ def read_mask(
 def kind_of_set(paths: Iterable[Path]) -> str:
     """Returns the kind to read a data set's masks as, where together they tell more than one."""
     ordered = sorted(filter(Path.is_file, paths), key=lambda path: -path.stat().st_size)
-    kinds, rows = [], []
+    kinds, rows, doubts = [], [], set[str]()
     for path in ordered[:: len(ordered) // _SAMPLES + 1]:
         with contextlib.suppress(InputError):  # Reading it for use will name the fault.
-            reading, _ = _read(path, _Request(str(path), "auto", BLACK, warn=_LOG.debug))
+            reading, _ = _read(path, _Request("", "auto", BLACK, lambda text, *_: doubts.add(text)))
             ids = _classes(reading)
             in_row = reading.exact == "ids" and ids == [*range(1, len(ids) + 1)]
             rows += [len(ids)] * (in_row and bool(ids))
@@ -113,7 +132,8 @@ def kind_of_set(paths: Iterable[Path]) -> str:
     if counted or (joined and joined + len(rows) > half):
         _LOG.warning(_NUMBERED, f"The set of {ordered[0]}", "its", "one class", "ids or colours")
         return "binary"
-    return next((kind for kind in ("ids", "trimap") if kinds.count(kind) > half), "auto")
+    usual = (kind for kind in ("ids", "trimap") if kinds.count(kind) > half)
+    return "auto" if _NUMBERED in doubts else next(usual, "auto")
 
 
 def _classes(reading: _Reading) -> list[int]:

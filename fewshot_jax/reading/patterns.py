@@ -35,8 +35,10 @@ def map_start(among: Paints, slack: int) -> int | None:
 
     for name, shades in matplotlib.colormaps.items():
         table = shades(np.arange(shades.N), bytes=True)[:, :3]
-        pure = set(table[0]) <= {0, 127, 128, 255} and name != "jet"
-        if pure or shades.N < 256 or name.endswith("_r"):  # People pick the first two by hand.
+        # People pick pure colours by hand, and those of short lists. `imsave` takes the two ends.
+        table = table if shades.N >= 256 else table[[0, -1]]
+        pure = set(table[0]) <= {0, 127, 128, 255} and name not in ("jet", "rainbow")
+        if pure or name.endswith("_r"):
             continue
         near = np.abs(unpack(among)[:, None] - table).max(-1) <= slack + 1  # Some tools round up.
         if near.any(1).all() and near[:, 0].any():

@@ -189,9 +189,12 @@ def upright(pixels: Shaped[np.ndarray, "..."], orientation: int) -> Shaped[np.nd
 def shown(image: Image.Image) -> Shaped[np.ndarray, "h w *channels"]:
     """Returns grey or RGB at the file's own depth, with alpha if it has any."""
     file, tiles = getattr(image, "fp", None), getattr(image, "tile", ())
-    if image.format == "PNG" and file and tiles and tiles[0].args[:-4] in ("LA", "RGB", "RGBA"):
-        file.seek(0)  # It is 16-bit colour, of which Pillow would drop the lower half.
-        return imagecodecs.png_decode(file.read())
+    wide = image.format == "PNG" and tiles and tiles[0].args[:-4] in ("LA", "RGB", "RGBA")
+    if file and (wide or (image.format == "JPEG2000" and image.mode in ("RGB", "RGBA"))):
+        file.seek(0)  # Of 16-bit colour, Pillow would drop the lower half.
+        pixels = (imagecodecs.png_decode if wide else imagecodecs.jpeg2k_decode)(file.read())
+        if pixels.itemsize > 1:
+            return pixels
     if isinstance(image, Scan) or image.mode.startswith(("I", "F")):  # `convert` would clip these.
         return np.asarray(image)
     if image.has_transparency_data:

@@ -8,8 +8,8 @@ import numpy as np
 from fewshot_jax.errors import require
 from fewshot_jax.reading import instances
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Frame, join
-from fewshot_jax.reading.masks import WRITER, Labels
+from fewshot_jax.reading.layouts.items import join
+from fewshot_jax.reading.masks import WRITER, Frame, Labels
 
 _UPRIGHT = ("Label Studio", WRITER)  # The contributors known to apply an EXIF orientation.
 

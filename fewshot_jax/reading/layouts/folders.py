@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fewshot_jax.errors import require
 from fewshot_jax.reading.layouts import legends, pairing
-from fewshot_jax.reading.layouts.items import Found, Frame, Item, join, paired
+from fewshot_jax.reading.layouts.items import Found, Item, join, paired
 from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
-from fewshot_jax.reading.masks import BLUR, Colour, Key, Labels, kind_of_set
+from fewshot_jax.reading.masks import BLUR, Colour, Frame, Key, Labels, kind_of_set
 
 _PICTURE_FOLDERS = ("images", "image", "imgs", "img", "pictures", "jpegimages")
 

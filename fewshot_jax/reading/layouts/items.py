@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewshot_jax.errors import require
-from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.layouts.tree import Name, Tree, part_of
-from fewshot_jax.reading.masks import Labels, Mask, read_mask
+from fewshot_jax.reading.masks import Frame, Labels, Mask
 from fewshot_jax.runtime.groups import grouped
 
 NO_MASK = "pictures without masks"
@@ -20,27 +19,6 @@ BOXES = "pictures with a box in place of an outline"
 
 class Skip(Exception):
     """Leaves a picture out. Its one argument is the heading to list the picture under."""
-
-
-class Frame(NamedTuple):
-    """The picture that masks must fit."""
-
-    shape: tuple[int, int]  # When upright.
-    orientation: int
-    drawn_on: str = "auto"  # What the user says, for labels whose tool is not known.
-
-    def read(self, path: Path, kind: str, **options: Any) -> Labels:
-        return read_mask(
-            path, self.shape, kind, orientation=self.orientation, drawn_on=self.drawn_on, **options
-        )
-
-    def fit(self, drawn: Labels, name: str) -> Labels:
-        if (drawn.void.shape, self.orientation) == (self.shape, 1):
-            return drawn
-        layers = np.dstack([drawn.void, *drawn.masks.values()])
-        fitted = fit(layers, self.shape, name, self.orientation, self.drawn_on)
-        void, *masks = np.moveaxis(fitted, -1, 0).copy()
-        return Labels(dict(zip(drawn.masks, masks, strict=True)), void)
 
 
 class Item(NamedTuple):

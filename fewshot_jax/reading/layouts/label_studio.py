@@ -12,8 +12,7 @@ import numpy as np
 from fewshot_jax.errors import require
 from fewshot_jax.reading.instances import Hint, Shape, understood
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Frame
-from fewshot_jax.reading.masks import Labels, Mask
+from fewshot_jax.reading.masks import Frame, Labels, Mask
 from fewshot_jax.reading.pictures import SUFFIXES, check_size
 from fewshot_jax.runtime import documents
 

@@ -4,35 +4,29 @@ import functools
 from pathlib import Path
 
 from fewshot_jax.reading import labelme
-from fewshot_jax.reading.layouts.items import NO_PICTURE, Found, Frame, Item, Skip
+from fewshot_jax.reading.layouts.items import NO_PICTURE, Found, Item, Skip
 from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part_of, stem
-from fewshot_jax.reading.masks import Labels
+from fewshot_jax.reading.masks import Frame, Labels
 from fewshot_jax.runtime import documents
 
 
 def recognises(tree: Tree) -> bool:
-    return any(_has_shapes(tree.paths[name]) for name in tree.ending(".json"))
+    return any(documents.mentions(tree.paths[name], '"shapes"') for name in tree.ending(".json"))
 
 
 def scan(tree: Tree, kind: str) -> Found:
     items = []
     for name in tree.ending(".json"):
-        beside = tree.pictures_at(stem(name))
-        if not (beside or _has_shapes(tree.paths[name])):
-            continue
-        path = tree.paths[name]
-        # People rename a picture and its JSON together, which leaves imagePath behind.
-        picture = None if len(beside) == 1 else _picture(tree, name)
-        if beside and picture not in beside:
-            picture = beside[0]
-        draw = functools.partial(_draw, path, tree.paths[picture] if picture else None)
-        embedded = None if picture else functools.partial(_embedded, path)
-        items.append(Item(picture or name, name, draw, part_of(name.parent), embedded))
+        path, beside = tree.paths[name], tree.pictures_at(stem(name))
+        if beside or documents.mentions(path, '"shapes"'):
+            # People rename a picture and its JSON together, which leaves imagePath behind.
+            picture = None if len(beside) == 1 else _picture(tree, name)
+            if beside and picture not in beside:
+                picture = beside[0]
+            draw = functools.partial(_draw, path, tree.paths[picture] if picture else None)
+            embedded = None if picture else functools.partial(_embedded, path)
+            items.append(Item(picture or name, name, draw, part_of(name.parent), embedded))
     return Found(items, [])
-
-
-def _has_shapes(path: Path) -> bool:
-    return documents.mentions(path, '"shapes"')
 
 
 def _picture(tree: Tree, name: Name) -> Name | None:
@@ -52,5 +46,4 @@ def _embedded(path: Path) -> bytes:
 
 
 def _draw(path: Path, picture: Path | None, frame: Frame) -> Labels:
-    source = picture or _embedded(path)
-    return labelme.read(path, source, *frame)
+    return labelme.read(path, picture or _embedded(path), frame)

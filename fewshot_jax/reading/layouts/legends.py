@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import tables
-from fewshot_jax.reading.layouts.items import Frame, Reader, named
-from fewshot_jax.reading.masks import Labels
+from fewshot_jax.reading.layouts.items import Reader, named
+from fewshot_jax.reading.masks import Frame, Labels
 from fewshot_jax.reading.pictures import opened
 from fewshot_jax.runtime import files
 

@@ -12,16 +12,14 @@ from numpy.typing import ArrayLike
 
 from fewshot_jax.reading import instances
 from fewshot_jax.reading.instances import Hint, Shape, understood
-from fewshot_jax.reading.layouts.items import BOXES, Found, Frame, Item, Skip
+from fewshot_jax.reading.layouts.items import BOXES, Found, Item, Skip
 from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
-from fewshot_jax.reading.masks import Labels, Mask, check_classes
+from fewshot_jax.reading.masks import Frame, Labels, Mask, check_classes
 from fewshot_jax.reading.pictures import check_size
 from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.groups import grouped
 
 Region = tuple[Any, Shape]  # With its class. A region whose class is empty is void.
-
-_AROUND = np.linspace(0, 2 * math.pi, 180, endpoint=False)
 
 
 class Sheet(NamedTuple):
@@ -99,4 +97,5 @@ def rectangle(left: float, top: float, right: float, bottom: float) -> ArrayLike
 
 
 def ellipse(across: float, down: float) -> ArrayLike:
-    return np.column_stack([across * np.cos(_AROUND), down * np.sin(_AROUND)])
+    angles = np.radians(range(0, 360, 2))
+    return np.column_stack([across * np.cos(angles), down * np.sin(angles)])

@@ -59,12 +59,10 @@ class Tree:
 
     def distinct(self, things: Iterable[_T], names: Callable[[_T], Iterable[Name]]) -> list[_T]:
         """Of things that are the same files under other names, keeps the most direct."""
-        things, first = list(things), dict[tuple[Path, ...], int]()
-        for i in sorted(
-            range(len(things)), key=lambda i: [self._order[n] for n in names(things[i])]
-        ):
-            first.setdefault(tuple(self._real[name] for name in names(things[i])), i)
-        return [things[i] for i in sorted(first.values())]
+        own = [(thing, [*names(thing)]) for thing in things]
+        ranked = sorted(range(len(own)), key=lambda i: [self._order[name] for name in own[i][1]])
+        first = {tuple(self._real[name] for name in own[i][1]): i for i in reversed(ranked)}
+        return [own[i][0] for i in sorted(first.values())]
 
     def aliases(self, names: Iterable[Name]) -> list[Name]:
         """Returns these names, and all others that linked folders give their files."""

@@ -8,8 +8,7 @@ from typing import Any
 from fewshot_jax.errors import require
 from fewshot_jax.reading.instances import Hint, Shape, understood
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Frame
-from fewshot_jax.reading.masks import Labels
+from fewshot_jax.reading.masks import Frame, Labels
 from fewshot_jax.runtime import documents
 
 _CLASS = ("class", "label", "category", "type", "name")  # Attributes, in order of preference.

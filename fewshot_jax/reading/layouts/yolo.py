@@ -1,7 +1,7 @@
 """YOLO polygons: a text file for each picture, with a line `class x y x y …` for each object."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,16 @@ import yaml
 from fewshot_jax.errors import require
 from fewshot_jax.reading.instances import Hint, Shape
 from fewshot_jax.reading.layouts import sheets
-from fewshot_jax.reading.layouts.items import Found, Frame, named, paired
-from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part, stem
-from fewshot_jax.reading.masks import Labels
+from fewshot_jax.reading.layouts.items import Found, named, paired
+from fewshot_jax.reading.layouts.tree import Name, Tree, as_name, part
+from fewshot_jax.reading.masks import Frame, Labels
 from fewshot_jax.runtime import documents, files
 
 _OVERHANG = 0.5  # Tools let a polygon leave its picture a little. Pixel coordinates go far beyond.
 
 
 def recognises(tree: Tree) -> bool:
-    return any(tree.pictures_at(_picture_stem(name)) for name in _label_files(tree))
+    return any(tree.pictures_at(stem) for _, stem in _label_files(tree))
 
 
 def scan(tree: Tree, kind: str) -> Found:
@@ -29,7 +29,7 @@ def scan(tree: Tree, kind: str) -> Found:
     base = next((name.parent for name in described if tree.paths[name] == table), Name())
     parts = _parts(tree, base, settings)
     draw = functools.partial(_draw, settings.get("names"), table)
-    found = paired(tree, ((name, _picture_stem(name), draw) for name in _label_files(tree)))
+    found = paired(tree, ((name, stem, draw) for name, stem in _label_files(tree)))
     items = [item._replace(part=parts.get(item.picture, item.part)) for item in found.items]
     return Found(items, found.orphans)
 
@@ -45,14 +45,12 @@ def read(path: Path, frame: Frame) -> Labels:
     return _draw(settings.get("names"), table, path, frame)
 
 
-def _label_files(tree: Tree) -> list[Name]:
-    return [n for n in tree.ending(".txt") if "labels" in n.parts and n.name != "classes.txt"]
-
-
-def _picture_stem(label: Name) -> Name:
-    """Ultralytics' rule: the last `labels` in the path stands for `images`."""
-    before, _, after = f"/{stem(label).parent}/".rpartition("/labels/")
-    return Name(f"{before}/images/{after}{label.stem}".lstrip("/"))
+def _label_files(tree: Tree) -> Iterator[tuple[Name, Name]]:
+    """Yields each with its picture's stem. For Ultralytics, the last `labels` means `images`."""
+    for name in tree.ending(".txt"):
+        before, labels, after = f"/{name.parent}/".rpartition("/labels/")
+        if labels and name.name != "classes.txt":
+            yield name, Name(f"{before}/images/{after}{name.stem}".lstrip("/"))
 
 
 def _settings(paths: list[Path]) -> tuple[Path | None, dict[str, Any]]:

@@ -7,7 +7,7 @@ from PIL import Image
 
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading import labelme
-from fewshot_jax.reading.masks import read_mask
+from fewshot_jax.reading.masks import Frame, read_mask
 from fewshot_jax.reading.pictures import picture_shape, read_picture
 
 
@@ -67,7 +67,7 @@ def test_labelme(samples):
     folder = samples / "formats/labelme"
 
     def read(stem, picture):
-        return labelme.read(folder / f"{stem}.json", picture, picture_shape(picture))
+        return labelme.read(folder / f"{stem}.json", picture, Frame(picture_shape(picture)))
 
     primitives = read("primitives", folder / "primitives.jpg")
     assert set(primitives.masks) == {

@@ -8,6 +8,7 @@ from PIL import Image
 
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading import labelme
+from fewshot_jax.reading.masks import Frame
 from fewshot_jax.reading.pictures import Undecodable
 from tests import limits
 from tests.fewshot_jax.data.folders import save
@@ -37,7 +38,7 @@ def read(tmp_path):
         text = json.dumps(document, indent=1, ensure_ascii=False)
         (tmp_path / "a.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
         picture = labelme.picture_inside(tmp_path / "a.json") or BLANK
-        return labelme.read(tmp_path / "a.json", picture, (40, 60))
+        return labelme.read(tmp_path / "a.json", picture, Frame((40, 60)))
 
     return read
 
@@ -107,7 +108,7 @@ def test_a_jagged_polygon_is_refused_under_a_cap(tmp_path, count, reach, message
     item = shape("a", "polygon", *((i, i % 2 * reach) for i in range(count)))
     document = {"shapes": [item], "imageHeight": 8000, "imageWidth": 100}
     (tmp_path / "a.json").write_text(json.dumps(document))
-    code = "from fewshot_jax.reading import labelme; labelme.read(Path(sys.argv[1]), b'', (1, 1))"
+    code = "from fewshot_jax.reading import labelme; labelme.read(Path(sys.argv[1]), b'', None)"
     assert message in limits.refusal(code, tmp_path / "a.json", megabytes=400, seconds=5)
 
 
@@ -140,18 +141,18 @@ def test_a_file_must_belong_to_its_picture(tmp_path, inside, name, pixels, belon
     (path := tmp_path / "notes.json").write_text(json.dumps(document | fields))
     picture = save(tmp_path / name, pixels)
     if belongs:
-        assert labelme.read(path, picture, (40, 60), 1).masks["a"].sum() == 16 * 21
+        assert labelme.read(path, picture, Frame((40, 60))).masks["a"].sum() == 16 * 21
     else:
         with pytest.raises(InputError, match=r"notes\.json was drawn on .* another picture"):
-            labelme.read(path, picture, (40, 60), 1)
+            labelme.read(path, picture, Frame((40, 60)))
 
 
 def test_without_its_picture_a_file_goes_by_its_names(read, tmp_path):
     read(imagePath="C:\\photos\\Café.JPG")
     for picture in (tmp_path / "a.png", tmp_path / "cafe\u0301.png", scene(0)):
-        labelme.read(tmp_path / "a.json", picture, (40, 60), 1)
+        labelme.read(tmp_path / "a.json", picture, Frame((40, 60)))
     with pytest.raises(InputError, match=r"drawn on 'Café\.JPG', which is another picture than"):
-        labelme.read(tmp_path / "a.json", tmp_path / "b.png", (40, 60), 1)
+        labelme.read(tmp_path / "a.json", tmp_path / "b.png", Frame((40, 60)))
 
 
 def test_the_embedded_picture_gives_a_missing_size(read):
@@ -170,7 +171,7 @@ def test_the_embedded_picture_gives_a_missing_size(read):
         (shape("a", "polygon", (1, None)), "pairs of numbers"),
         (shape("a", "circle", (1, 1), (1e12, 1)), "far outside"),
         (shape("a", "circle", (1, 1), (float("nan"), 1)), "far outside"),
-        (shape("a", "mask", (1, 1), (2, 2), mask="abcd"), "mask is damaged"),
+        (shape("a", "mask", (1, 1), (2, 2), mask="abcd"), "mask does not decode"),
     ],
 )
 def test_a_bad_shape_is_named(read, item, message):
@@ -195,11 +196,11 @@ def test_a_bad_file_is_named(read, fields, message):
 def test_deep_json_is_refused_and_not_skipped(tmp_path):
     (tmp_path / "a.json").write_text('{"shapes": ' + "[" * 100_000)
     with pytest.raises(InputError, match=r"a\.json is nested past the limit") as caught:
-        labelme.read(tmp_path / "a.json", BLANK, (40, 60))
+        labelme.read(tmp_path / "a.json", BLANK, Frame((40, 60)))
     assert not isinstance(caught.value, Undecodable)
 
 
 def test_cut_off_json_is_undecodable(tmp_path):
     (tmp_path / "a.json").write_text('{"shapes": [')
     with pytest.raises(Undecodable, match=r"a\.json is not valid JSON"):
-        labelme.read(tmp_path / "a.json", BLANK, (40, 60))
+        labelme.read(tmp_path / "a.json", BLANK, Frame((40, 60)))

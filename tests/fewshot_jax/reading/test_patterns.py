@@ -77,7 +77,7 @@ def test_classes_that_recur_are_no_objects(caplog):
 
 @pytest.mark.parametrize("kind", ["auto", "binary"])
 @pytest.mark.parametrize("name", OBJECTS)
-@pytest.mark.parametrize("shades", ["viridis", "jet", "magma", "Blues"])
+@pytest.mark.parametrize("shades", ["viridis", "jet", "magma", "Blues", "rainbow", "tab20"])
 def test_the_start_of_a_colour_map_is_the_background(tmp_path, shades, name, kind):
     matplotlib.image.imsave(tmp_path / "a.png", OBJECTS[name], cmap=shades)
     assert_array_equal(joined(tmp_path / "a.png", kind), OBJECTS[name])

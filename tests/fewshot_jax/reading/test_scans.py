@@ -347,3 +347,9 @@ def test_a_mask_of_bands_is_refused(tmp_path):
     (tmp_path / "a.tif").write_bytes(tiff(SCENE[..., :2] // 128, **BANDS))
     with pytest.raises(InputError, match="has 2 bands"):
         read_mask(tmp_path / "a.tif", SCENE.shape[:2])
+
+
+def test_dim_colour_in_jpeg_2000_keeps_its_depth():
+    scene = np.repeat(np.arange(256, dtype=np.uint8), 12).reshape(32, 32, 3)
+    for stored in (scene, scene.astype(np.uint16) * 8):
+        assert np.array_equal(read_picture(imagecodecs.jpeg2k_encode(stored)), scene)

@@ -149,6 +149,11 @@ def test_most_masks_decide_what_an_odd_one_is(tmp_path):
     assert found.areas["images/2"] == {"class 8": 16}
 
 
+def test_numbered_objects_are_not_outvoted_by_ids(tmp_path):
+    with pytest.raises(InputError, match=r"reads as binary and .* reads as ids"):
+        dataset(tmp_path, [numbered(300), blocks(3, 8), blocks(2, 8)])
+
+
 @pytest.mark.parametrize("train", ["", "cat/0.jpg\ncat/1.jpg\ndog/0.jpg"])
 def test_lists_divide_any_layout(tmp_path, train):
     write(classes(tmp_path, cat=3, dog=2) / "splits/val.txt", "cat\\2.jpg\ndog/1 7\n0.jpg")

@@ -9,6 +9,7 @@ import pytest
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading import layouts
 from fewshot_jax.reading.layouts.tree import Tree
+from fewshot_jax.reading.masks import Frame
 from tests.fewshot_jax.data.exports import blocks, classes, coco_json
 from tests.fewshot_jax.data.folders import picture, save
 
@@ -50,7 +51,7 @@ def test_a_second_name_adds_no_picture_and_no_class(tmp_path):
     (tmp_path / "latest").symlink_to("v2")
     assert found(tmp_path) == ["v2/cat/0.jpg", "v2/dog/0.jpg"]
     items = layouts.scan(Tree(tmp_path), "folders", "auto").items
-    frame = layouts.items.Frame((12, 16), 1)
+    frame = Frame((12, 16))
     assert [name for item in items for name in item.draw(frame).masks] == ["cat", "dog"]
 
 
