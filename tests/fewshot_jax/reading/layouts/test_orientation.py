@@ -10,9 +10,8 @@ from PIL import Image, ImageOps, PngImagePlugin
 from fewshot_jax.data import custom
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading import layouts
-from fewshot_jax.reading.masks import Frame
 from fewshot_jax.reading.layouts.tree import Tree
-from fewshot_jax.reading.masks import WRITER
+from fewshot_jax.reading.masks import WRITER, Frame
 from tests.fewshot_jax.data.exports import coco_json, labelme_json, write
 from tests.fewshot_jax.data.folders import config, picture, save
 
