@@ -1,15 +1,19 @@
-"""Scores a model on the listed episodes of a folder, beside two untrained rules on its features.
+"""Prints one table of a model's scores on the listed episodes of several folders.
 
-python benchmarks/accuracy.py VOC2007 VOC2007/episodes.txt
+python benchmarks/accuracy.py VOC2007 domains/lungs domains/wounds [--model DIR] [--parts]
 
-The episodes and scores are those of `--mode=eval` with `data.split=all` and `eval.episode_file`.
-This adds presence, for which each episode also meets a random query that lacks its class.
+Each folder has its episodes in `episodes.txt`. They and the scores are those of `--mode=eval` with
+`data.split=all` and `eval.episode_file`. For presence, each episode also meets a random query that
+lacks its class. Each picture is encoded once.
 """
 
 import argparse
 import dataclasses
+import statistics
+import timeit
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,120 +21,159 @@ import numpy as np
 import scipy.stats
 from jaxtyping import Array, Float
 
-from fewshot_jax import Segmenter
-from fewshot_jax.backbones import Features
 from fewshot_jax.config import base_config, resolve, updated
 from fewshot_jax.config.settings import Settings
 from fewshot_jax.evaluation import evaluator
-from fewshot_jax.layers import coverage
-from fewshot_jax.models import locating, methods, model_folder
+from fewshot_jax.inference import voting
+from fewshot_jax.models import locating, margins, methods, model_folder
+from fewshot_jax.models.adaptive import evidence
+from fewshot_jax.models.adaptive.evidence import Encoding, Fitted
+from fewshot_jax.models.adaptive.method import Adaptive
 from fewshot_jax.models.predictor import Counted, Predictor, SquareMasks, Squares
-from fewshot_jax.models.prototype import Prototype
-from fewshot_jax.protocols import Masks, Tree, Valid, Variables
-from fewshot_jax.runtime.files import Location
+from fewshot_jax.protocols import Method, Tree, Variables
+from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime.terminal import plain_errors
 from fewshot_jax.segmentation.task import Segmentation
-from vat_jax.lite import edges
+
+SHOTS = (1, 5)
+DECIMALS = {"Presence AUROC": 2, "Seconds a query": 2}
 
 
 @dataclasses.dataclass(frozen=True)
-class PatchSoftmax(Prototype):
-    """A position takes the labels of the supports' positions, weighted by a softmax of cosines."""
+class Part(Adaptive):
+    """Answers with less than the whole model. The untrained rules read the last block alone."""
 
-    def condition(
-        self, variables: Variables, features: Features, masks: Masks, valid: Valid
-    ) -> Tree:
-        x = self.directions(features)
-        return x, coverage(masks, x.shape[2:4]), valid[:, None, None, None, :, None, None]
+    rule: str
 
-    def predict(
-        self, variables: Variables, supports: Tree, features: Features
-    ) -> Float[Array, "batch queries 1 grid grid 2"]:
-        keys, inside, valid = supports
-        cosines = jnp.einsum("bqhwd,bkyxd->bqhwkyx", self.directions(features), keys)
-        weights = jax.nn.softmax(10 * cosines, axis=(-3, -2, -1), where=valid)
-        share = jnp.einsum("bqhwkyx,bkyx->bqhw", weights, inside).clip(1e-6, 1 - 1e-6)
-        logits = jnp.log(jnp.stack([1 - share, share], axis=-1))
-        return jax.vmap(lambda x: edges.enlarge(x, self.grid))(logits)[:, :, None]
+    def margin(self, params: Tree, fitted: Fitted, query: Encoding) -> Float[Array, "h w"]:
+        heads, x = jax.tree.map(lambda x: x[-1], (fitted.patches, query.patches))
+        if self.rule == "Prototype":
+            return x @ jnp.subtract(*heads.prototypes)
+        if self.rule == "Discriminant":
+            return (x - heads.centre) @ heads.discriminants[0]
+        scores, _ = evidence.score(fitted, query)
+        return self.judge.bind({"params": params["judge"]})(scores, fitted.facts, query.likeness)[
+            ..., 0
+        ]
 
 
 class Remembering(Predictor):
-    """The rivals share an encoder, and most pictures recur."""
+    """Most pictures recur, and the rivals share their encodings and what is fitted to them."""
 
-    known: ClassVar[dict[int, Tree]] = {}
+    known: dict[int, Tree]
 
     def encode(self, pictures: Squares) -> Tree:
-        if not isinstance(pictures, np.ndarray):  # Shapes, for the memory check.
-            return super().encode(pictures)
         if (key := hash(pictures.tobytes())) not in self.known:
             self.known[key] = super().encode(pictures)
         return self.known[key]
 
     def answer(self, shots: Squares, masks: SquareMasks, valid: Counted, queries: Squares) -> Tree:
-        features = [self.encode(shot) for shot in np.split(shots, shots.shape[1], axis=1)]
-        return self.predict(self.condition(features, masks, valid), self.encode(queries))
+        if (key := hash((shots.tobytes(), masks.tobytes()))) not in self.known:
+            features = [self.encode(shot) for shot in np.split(shots, shots.shape[1], axis=1)]
+            self.known[key] = self.condition(features, masks, valid)
+        return self.predict(self.known[key], self.encode(queries))
 
 
-def predictors(folder: Location, saved: Settings) -> dict[str, Predictor]:
-    method: Any = methods.build(saved)
-    variables = model_folder.read_variables(folder, method, saved)
-    rivals = {"model": method}
-    if "top" in saved.own.get("model.levels", ()):
-        fields = method.backbone, ("top",), False, saved.image_size // 2
-        rivals |= {"prototype": Prototype(*fields), "patch softmax": PatchSoftmax(*fields)}
+def predictors(
+    method: Method, variables: Variables, saved: Settings, parts: bool
+) -> dict[str, Remembering]:
+    rivals = {"mIoU": method}
+    if isinstance(method, Adaptive):
+        rules = "Prototype", "Discriminant", *["Judge alone"] * parts
+        rivals |= {rule: Part(**vars(method), rule=rule) for rule in rules}
     return {
-        name: Remembering(rival, variables, saved.image_size, saved.precision)
-        for name, rival in rivals.items()
+        name: Remembering(m, variables, saved.image_size, saved.precision)
+        for name, m in rivals.items()
     }
 
 
-def open_task(saved: Settings, root: Path, episodes: Path, shots: int) -> Segmentation:
+def open_task(saved: Settings, root: Path, shots: int) -> Segmentation:
     values = {"data.name": "custom", "data.root": str(root), "data.split": "all"}
-    values |= {"eval.episode_file": str(episodes), "eval.size": "original", "eval.vote": "mean"}
-    sizes = {"shots": shots, "image_size": saved.image_size}
-    return Segmentation.open(resolve(updated(base_config(saved.method), values | sizes)), "test")[0]
+    values |= {"eval.episode_file": str(root / "episodes.txt"), "eval.size": "original"}
+    own = {"eval.vote": "mean", "shots": shots, "image_size": saved.image_size}
+    return Segmentation.open(resolve(updated(base_config(saved.method), values | own)), "test")[0]
 
 
-def presence(segmenter: Segmenter, task: Segmentation) -> str:
+def presences(model: Remembering, task: Segmentation) -> Iterator[list[float]]:
+    """Yields an episode's presence in its own query, and in one that lacks the class."""
     examples: Any = task.for_testing()
     episodes, records = [*map(examples.sampler, range(len(examples)))], task.split.records
     rng, queries = np.random.RandomState(0), sorted({episode.queries[0] for episode in episodes})
-    scores = []
-    for class_id, supports, (query,) in episodes:
+    for i, (class_id, supports, _) in enumerate(episodes):
         if lacking := [id_ for id_ in queries if class_id not in records.classes[id_]]:
-            known = segmenter.condition([records.read(id_, class_id)[:2] for id_ in supports])
-            pictures = (records.read(id_, class_id)[0] for id_ in (query, rng.choice(lacking)))
-            scores.append([known.predict(picture).presence[1] for picture in pictures])
-    if not scores:
-        return "No presence: every query shows every class."
-    auroc = scipy.stats.mannwhitneyu(*np.transpose(scores)).statistic / len(scores) ** 2
-    hits, false_alarms = (np.array(scores) > 0.5).mean(0)
-    return (
-        f"Presence AUROC {auroc:.3f}. Over 0.5: {hits:.0%} of present classes, "
-        f"{false_alarms:.0%} of absent ones."
+            example, k = examples[i], len(supports)
+            shots = example.pictures[None, :k], example.masks[None, :k], np.ones((1, k), bool)
+            other = squash_picture(records.read(rng.choice(lacking), class_id)[0], model.size)
+            logits = (model.answer(*shots, x[None, None])[0] for x in (example.pictures[k], other))
+            yield [
+                voting.presence(voting.mean_probability(margins.of(np.asarray(x)[0, 0])))
+                for x in logits
+            ]
+
+
+def seconds(model: Remembering, task: Segmentation) -> float:
+    """Times the encoding and the prediction of one query, without what is remembered."""
+    example = task.for_testing()[0]
+    shots, query = example.pictures[None, :-1], example.pictures[None, -1:]
+    masks = example.masks[None, :-1]
+    supports = model.condition([model.encode(shots)], masks, np.ones(masks.shape[:2], bool))
+
+    def answer() -> None:
+        jax.block_until_ready(model.predict(supports, Predictor.encode(model, query)))
+
+    return statistics.median(timeit.repeat(answer, number=1, repeat=5))
+
+
+def measure(rivals: dict[str, Remembering], task: Segmentation) -> dict[str, float]:
+    scores = {
+        name: task.summary(evaluator.evaluate(rival, task, task.for_testing()).rows)
+        for name, rival in rivals.items()
+    }
+    own, pairs = scores.pop("mIoU"), np.transpose([*presences(rivals["mIoU"], task)])
+    auroc = scipy.stats.mannwhitneyu(*pairs).statistic / len(pairs.T) ** 2 if pairs.size else np.nan
+    return {
+        "mIoU": own["miou"],
+        "Dice": own["dice"],
+        "mBA": own["mba"],
+        "Presence AUROC": auroc,
+        "Seconds a query": seconds(rivals["mIoU"], task),
+        **{name: rival["miou"] for name, rival in scores.items()},
+        "All foreground": own["baselines"]["all_foreground_miou"],
+    }
+
+
+def row(name: str, by_shots: list[dict[str, float]]) -> str:
+    cells = (
+        " / ".join(f"{each[key]:.{DECIMALS.get(key, 1)}f}" for each in by_shots)
+        for key in by_shots[0]
     )
+    return f"| {' | '.join([name, *(cell.replace('nan / nan', '–') for cell in cells)])} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help="a labelled folder, in any layout")
-    parser.add_argument("episodes", type=Path)
+    parser.add_argument("roots", type=Path, nargs="+", help="labelled folders, in any layout")
     parser.add_argument("--model", type=Path, default="bundled", help="default: bundled")
-    parser.add_argument("--shots", type=int, nargs="+", default=[1, 5])
-    parser.add_argument("--no-presence", action="store_true", help="it takes most of the time")
+    parser.add_argument("--parts", action="store_true", help="also score it without the outliner")
     options = parser.parse_args()
 
     folder = locating.find(options.model)
     saved = model_folder.read_card(folder).settings
-    tasks = {k: open_task(saved, options.root, options.episodes, k) for k in options.shots}
-    for name, predictor in predictors(folder, saved).items():
-        for shots, task in tasks.items():
-            scores = task.summary(evaluator.evaluate(predictor, task, task.for_testing()).rows)
-            ious = (f"{c} {iou:.0f}" for c, iou in scores["per_class"].items() if iou is not None)
-            print(f"{name}, {shots}-shot: mIoU {scores['miou']:.1f}, Dice {scores['dice']:.1f}")
-            print(f"  IoU: {', '.join(ious)}", flush=True)
-            if not options.no_presence:
-                print(f"  {presence(Segmenter(predictor), task)}", flush=True)
+    method = methods.build(saved)
+    variables = jax.device_put(model_folder.read_variables(folder, method, saved))
+    rivals, table = predictors(method, variables, saved, options.parts), []
+    for root in options.roots:
+        Remembering.known = {}
+        table.append([measure(rivals, open_task(saved, root, shots)) for shots in SHOTS])
+        if len(table) == 1:
+            columns = ["1 / 5 shots", *table[0][0]]
+            print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
+        print(row(root.name, table[-1]), flush=True)
+    means = [
+        {key: np.mean([each[key] for each in sets]) for key in sets[0]}
+        for sets in zip(*table, strict=True)
+    ]
+    print(row("Mean", means))
 
 
 if __name__ == "__main__":

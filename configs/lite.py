@@ -1,4 +1,4 @@
-"""The bundled model: a small VAT on frozen DINOv2-small. docs/model-card.md has its scores.
+"""A small VAT on frozen DINOv2-small, with our additions, which trains in an hour on a CPU.
 
 python -m vat_jax.main --config=lite --config.data.root=coco,coco128-yolo,caltech,FSS-1000 \\
     --config.data.test_classes=anchor,crab,gecko,garlic --config.eval.episodes=100

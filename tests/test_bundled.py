@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fewshot_jax import Segmenter
 from fewshot_jax.commands import cli
 from fewshot_jax.config import differences, flags, resolve
 from fewshot_jax.config.keys import Role
@@ -37,13 +38,35 @@ def check_results(folder):
     assert camera > coffee + 0.3
 
 
-def test_it_is_small_and_is_what_the_lite_config_trains():
+def crack(seed, shown=True):
+    """Returns rough ground with a dark line across it, a quarter as wide as a patch."""
+    rng = np.random.RandomState(seed)
+    middle = rng.uniform(100, 200) + rng.normal(0, 1, 400).cumsum()
+    mask = (np.abs(np.arange(300)[:, None] - middle) < 1.5) & shown
+    grey = rng.normal(rng.uniform(110, 170), 12, mask.shape) - 50 * mask
+    return grey[..., None].repeat(3, -1).astype(np.uint8), mask
+
+
+def iou(labels, mask):
+    return (mask & (labels > 0)).sum() / (mask | (labels > 0)).sum()
+
+
+def test_it_is_small_and_is_what_the_adaptive_config_describes():
     folder = locating.find(Path("bundled"))
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5_000_000
-    card, lite = model_folder.read_card(folder), resolve(flags.load_config("lite"))
-    keys = lite.select(Role.WEIGHTS).keys() - {"data.test_classes"}
-    assert differences(card.settings, lite, keys) == []
-    assert card.step == lite.train.steps
+    card, config = model_folder.read_card(folder), resolve(flags.load_config("adaptive"))
+    assert differences(card.settings, config, config.select(Role.MODEL)) == []
+
+
+@pytest.mark.slow
+def test_it_outlines_generated_cracks_and_no_negative_undoes_that():
+    (support, *queries), empty = map(crack, range(3)), crack(3, shown=False)
+    task = Segmenter.load().condition([support])
+    assert min(iou(task.predict(picture).labels, mask) for picture, mask in queries) > 0.6
+    assert not task.predict(empty[0]).labels.any()
+    # Even a negative that is wrong, since it shows a crack that nobody marked.
+    task = task.add(*empty).add(queries[0][0], empty[1])
+    assert iou(task.predict(queries[1][0]).labels, queries[1][1]) > 0.6
 
 
 @pytest.mark.slow

@@ -81,6 +81,7 @@ def test_nothing_else_imports_a_methods_package(method):
 
 def test_only_the_top_sees_a_config_dict():
     top = ("config", "command", "commands", "experiment", "matching.config", "models.prototype")
+    top += ("models.adaptive.config", "models.adaptive.build")
     users = {a for a, b in EDGES if within(a, "fewshot_jax") and within(b, "ml_collections")}
     assert users
     assert not [user for user in users if not within(user, *(f"fewshot_jax.{t}" for t in top))]

@@ -1,5 +1,7 @@
 """The smallest models, as flags for the demo configs, and inputs to try them on."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 
@@ -8,6 +10,7 @@ from fewshot_jax.config import flags, resolve
 from fewshot_jax.models import methods
 from fewshot_jax.protocols import Batch
 
+RELEASED = Path(__file__).parent / "release/bundled"  # The small VAT that 0.1.0 shipped.
 VAT = [
     "--config.image_size=32",
     "--config.backbone.name=tiny",
@@ -47,6 +50,18 @@ LITE = [  # For the lite config.
     "--config.train.batch_size=2",
     "--config.train.micro_batch=None",
     "--config.train.steps=4",
+    "--config.train.log_every=1",
+    "--config.eval.episodes=6",
+]
+ADAPTIVE = [  # For the adaptive config.
+    "--config.image_size=42",
+    "--config.backbone.name=dinov2_tiny",
+    "--config.backbone.weights=random",
+    "--config.model.width=8",
+    "--config.model.depth=1",
+    "--config.model.outline_width=4",
+    "--config.data.name=scenes",
+    "--config.train.micro_batch=None",
     "--config.train.log_every=1",
     "--config.eval.episodes=6",
 ]

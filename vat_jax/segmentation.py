@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from fewshot_jax.backbones import Features
 from fewshot_jax.layers import cross_entropy
-from fewshot_jax.models.frozen import OnFrozenBackbone, each_pair
+from fewshot_jax.models.frozen import OnFrozenBackbone, decaying_adamw, each_pair
 from fewshot_jax.protocols import Batch, Keys, Loss, Masks, Tree, Valid, Variables
 from vat_jax import memory
 from vat_jax.model import VAT, Logits
@@ -48,11 +48,7 @@ class VATMethod(OnFrozenBackbone):
         return variables._replace(params=fresh["params"])
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
-        rate: optax.ScalarOrSchedule = self.learning_rate
-        if self.decay_steps:
-            peak, length = self.learning_rate, self.decay_steps
-            rate = optax.warmup_cosine_decay_schedule(0, peak, length // 50, length, peak / 100)
-        return optax.adamw(rate, weight_decay=self.weight_decay)
+        return decaying_adamw(self.learning_rate, self.weight_decay, self.decay_steps)
 
     def loss(self, params: Tree, state: Tree, batch: Batch, keys: Keys) -> Loss:
         """Cross-entropy at the input size, of the shots' mean probability for the one query."""

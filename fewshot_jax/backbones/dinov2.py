@@ -50,8 +50,8 @@ class Block(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, x: Tokens) -> tuple[Tokens, Tokens]:
-        """Returns its output, and its attention's values."""
+    def __call__(self, x: Tokens) -> tuple[Tokens, Tokens, Tokens]:
+        """Returns its output, and its attention's keys and values."""
         dim = x.shape[-1]
         dense = functools.partial(nn.Dense, dtype=x.dtype)
         norm = functools.partial(nn.LayerNorm, _EPSILON, dtype=x.dtype)
@@ -68,7 +68,7 @@ class Block(nn.Module):
         x += scale1 * dense(dim, name="proj")(einops.rearrange(y, "b h t c -> b t (h c)"))
 
         y = nn.gelu(dense(4 * dim, name="fc1")(norm(name="norm2")(x)), approximate=False)
-        return x + scale2 * dense(dim, name="fc2")(y), qkv[2]
+        return x + scale2 * dense(dim, name="fc2")(y), qkv[1], qkv[2]
 
 
 class DINOv2(nn.Module):
@@ -84,7 +84,8 @@ class DINOv2(nn.Module):
         """Returns the blocks' outputs, after the final norm, in thirds: early, middle and late.
 
         `top` is what matches best between pictures: the first and the last of `late`, and between
-        them the last two blocks' attention values.
+        them the last two blocks' attention values. `mixed` also reaches further back, for
+        textures, and takes the last block's keys, which tell small things best.
         """
         batch, *sides, _ = pictures.shape
         rows, columns = (round(side / PATCH) for side in sides)
@@ -97,12 +98,13 @@ class DINOv2(nn.Module):
         norm = nn.LayerNorm(_EPSILON, dtype=self.dtype, name="norm")
         outputs, values = [], []
         for i in range(self.depth):
-            x, value = Block(self.heads, name=f"block{i}")(x)
+            x, key, value = Block(self.heads, name=f"block{i}")(x)
             outputs.append(norm(x))
             values.append(value)
         n = self.depth // 3
         groups = {"early": outputs[:n], "middle": outputs[n:-n], "late": outputs[-n:]}
         groups["top"] = [outputs[-n], *values[-2:], outputs[-1]]
+        groups["mixed"] = [outputs[self.depth // 2 - 1], outputs[-n], values[-2], key, outputs[-1]]
         grid = (batch, rows, columns, self.dim)
         first = 1 + self.registers
         return {name: tuple(t[:, first:].reshape(grid) for t in ts) for name, ts in groups.items()}

@@ -17,6 +17,8 @@ from fewshot_jax.runtime import terminal
 from fewshot_jax.runtime.files import Location
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, log_level, plain_errors
 
+_SHARED = ("adaptive",)  # Methods of no paper, which have no main module of their own.
+
 
 def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str] = ()) -> None:
     """Trains or scores `method`, or one of `also`, as the command line's flags say."""
@@ -35,7 +37,7 @@ def main(method: str, arguments: Sequence[str] | None = None, also: Sequence[str
         trains = config.train.steps != 0  # Asking the method would import JAX.
         has_model = bool(options.model or (options.mode == "eval" and trains))
         require(
-            config.method in (method, *also) or has_model or not trains,
+            config.method in (method, *also, *_SHARED) or has_model or not trains,
             f"{options.config} is a config of {config.method}, and this command runs {method}. "
             f"Use {config.method}'s own main module.",
         )

@@ -11,9 +11,11 @@ from fewshot_jax.layers import EPSILON
 normal = nn.initializers.normal(0.02)
 
 
-def dense(x: Float[Array, "... dim"], features: int, name: str) -> Float[Array, "... features"]:
+def dense(
+    x: Float[Array, "... dim"], features: int, name: str, init: nn.initializers.Initializer = normal
+) -> Float[Array, "... features"]:
     # On a matrix, since with more axes XLA transposes both operands of the kernel's gradient.
-    layer = nn.Dense(features, kernel_init=normal, dtype=x.dtype, name=name)
+    layer = nn.Dense(features, kernel_init=init, dtype=x.dtype, name=name)
     return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], features)
 
 

@@ -73,6 +73,14 @@ class Pairwise(OnFrozenBackbone):
         return each_pair(vote, features, supports)
 
 
+def decaying_adamw(peak: float, weight_decay: float, steps: int) -> optax.GradientTransformation:
+    """Warms up and then follows a cosine over `steps`. With none, the rate stays at its peak."""
+    rate: optax.ScalarOrSchedule = peak
+    if steps:
+        rate = optax.warmup_cosine_decay_schedule(0, peak, steps // 50, steps, peak / 100)
+    return optax.adamw(rate, weight_decay=weight_decay)
+
+
 def each_pair(vote: Callable[..., Array], queries: Tree, shots: tuple[Tree, ...]) -> Votes:
     """Runs `vote(query, *shot)` on one pair at a time, so that memory holds a single volume."""
     queries, shots = jax.tree.map(lambda x: x.swapaxes(0, 1), (queries, shots))

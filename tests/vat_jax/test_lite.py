@@ -1,4 +1,4 @@
-"""What the bundled model adds to VAT."""
+"""What the lite config adds to VAT."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""What the bundled model adds to the paper's VAT: background channels, priors and edges."""
+"""What the lite config adds to the paper's VAT: background channels, priors and edges."""
 
 import dataclasses
 

@@ -8,7 +8,7 @@ import pytest
 
 from fewshot_jax.config import flags, resolve
 from fewshot_jax.errors import InputError
-from fewshot_jax.models import limits, locating, methods, model_folder
+from fewshot_jax.models import limits, methods, model_folder
 from tests import tiny
 from tests.fewshot_jax.inference.fakes import RED, Colours, bands, segmenter
 from tests.limits import capped
@@ -29,7 +29,7 @@ def huge(value):
 
 
 def test_every_number_of_a_model_has_a_limit(tmp_path):
-    settings = model_folder.read_card(locating.bundled()).settings.select()
+    settings = model_folder.read_card(tiny.RELEASED).settings.select()
     numbers = {
         key: value
         for key, value in settings.items()
@@ -40,7 +40,7 @@ def test_every_number_of_a_model_has_a_limit(tmp_path):
     changes = [(key, huge(value)) for key, value in numbers.items()]
     changes += [("image_size", 0), ("model.depths", [1] * 65), ("model.window", 9)]
     for key, value in changes:
-        shutil.copy(locating.bundled() / "config.json", tmp_path)
+        shutil.copy(tiny.RELEASED / "config.json", tmp_path)
         edit(tmp_path, key, value)
         with pytest.raises(InputError, match=rf"{key} in .*config\.json .*(limit of|from \d+ to)"):
             model_folder.read_card(tmp_path)

@@ -12,7 +12,7 @@ import pytest
 from fewshot_jax import backbones
 from fewshot_jax.config import resolve
 from fewshot_jax.errors import InputError
-from fewshot_jax.models import locating, methods, model_folder
+from fewshot_jax.models import methods, model_folder
 from fewshot_jax.runtime import files, tensors
 from tests import tiny
 
@@ -148,7 +148,7 @@ def test_it_names_none_of_its_authors_folders(built, tmp_path, gone):
 
 
 def test_the_training_pictures_come_back_and_may_be_unknown(built, tmp_path):
-    assert model_folder.read_card(locating.bundled()).training_pictures == {"(unknown)"}
+    assert model_folder.read_card(tiny.RELEASED).training_pictures == {"(unknown)"}
     card = model_folder.ModelCard(resolve(tiny.config("lite", tiny.LITE)), [], "last", 1)
     model_folder.save(tmp_path, dataclasses.replace(card, training_pictures={"b", "a"}), built[1])
     assert model_folder.read_card(tmp_path).training_pictures == {"a", "b"}
@@ -160,14 +160,14 @@ def test_a_changed_default_changes_no_saved_model(monkeypatch):
         config.model.residual, config.model.aggregator = False, "linear"
         return config
 
-    before = model_folder.read_card(locating.bundled()).settings  # It lacks both keys.
+    before = model_folder.read_card(tiny.RELEASED).settings  # It lacks both keys.
     monkeypatch.setattr("vat_jax.method.default_config", changed)
-    assert model_folder.read_card(locating.bundled()).settings == before
+    assert model_folder.read_card(tiny.RELEASED).settings == before
 
 
 @pytest.mark.parametrize("key", ["window", "image_size"])
 def test_a_key_that_decides_the_model_is_never_guessed(tmp_path, key):
-    text = (locating.bundled() / "config.json").read_text()
+    text = (tiny.RELEASED / "config.json").read_text()
     (tmp_path / "config.json").write_text(text.replace(f'"{key}"', '"renamed"'))
     with pytest.raises(InputError, match=rf"(?s)config.json lacks these keys.*{key}"):
         model_folder.read_card(tmp_path)
@@ -178,7 +178,7 @@ def test_a_key_that_decides_the_model_is_never_guessed(tmp_path, key):
     [("image_size", 64.0), ("image_size", None), ("heads", 1.0), ("residual", "false")],
 )
 def test_a_value_of_the_wrong_type_is_refused(tmp_path, key, value):
-    saved = json.loads((locating.bundled() / "config.json").read_text())
+    saved = json.loads((tiny.RELEASED / "config.json").read_text())
     section = saved["config"] if key in saved["config"] else saved["config"]["model"]
     section[key] = value
     (tmp_path / "config.json").write_text(json.dumps(saved))
