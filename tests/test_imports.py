@@ -15,7 +15,7 @@ ROWS = [  # Each imports only from the rows below it.
     "experiment inference",
     "training segmentation matching",
     "evaluation",
-    "models",
+    "models sam",
     "data exports",
     "reading backbones",
     "layers",

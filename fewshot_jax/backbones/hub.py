@@ -37,10 +37,12 @@ def locate(weights: str) -> Path:
     return _download(weights, None, remedy)
 
 
-def locate_reference(reference: Reference) -> Path:
+def locate_reference(
+    reference: Reference, need: str = "The model needs this backbone once."
+) -> Path:
     folder = f"hub/models--{reference.hub.replace('/', '--')}"
     remedy = (
-        "The model needs this backbone once. Check the connection and try again, or copy "
+        f"{need} Check the connection and try again, or copy "
         f"{folder} from another machine's HF_HOME, by default ~/.cache/huggingface."
     )
     return _download(reference.hub, reference.revision, remedy)

@@ -14,8 +14,9 @@ from fewshot_jax.layers.transformer import dense, feed_forward, norm, normal
 AnyArray = TypeVar("AnyArray", Array, np.ndarray)
 Windows = Float[Array, "batch windows _tokens dim"]  # A kernel may return fewer tokens.
 Heads = Float[Array, "batch windows heads tokens c"]
-Weights = Float[Array, "batch windows heads tokens tokens"]
-Bias = Float[Array, "heads tokens tokens"]
+Queries = Float[Array, "batch windows heads queries c"]  # Pooling leaves fewer than the tokens.
+Weights = Float[Array, "batch windows heads queries tokens"]
+Bias = Float[Array, "#heads #queries #tokens"]
 Regions = Int[Array | np.ndarray, "windows tokens"] | None
 
 
@@ -62,7 +63,7 @@ def wrapped_regions(
     return partition(np.asarray(labels, np.int8)[None, ..., None], window)[0, ..., 0]
 
 
-def attention_logits(q: Heads, k: Heads, bias: Bias, regions: Regions) -> Weights:
+def attention_logits(q: Queries, k: Heads, bias: Bias, regions: Regions) -> Weights:
     logits = q @ k.mT + bias
     if regions is None:
         return logits
@@ -70,11 +71,11 @@ def attention_logits(q: Heads, k: Heads, bias: Bias, regions: Regions) -> Weight
     return logits - 100 * jnp.minimum(abs(labels[:, None, :, None] - labels[:, None, None, :]), 1)
 
 
-def attention_weights(q: Heads, k: Heads, bias: Bias, regions: Regions) -> Weights:
+def attention_weights(q: Queries, k: Heads, bias: Bias, regions: Regions) -> Weights:
     return nn.softmax(attention_logits(q, k, bias, regions)).astype(q.dtype)
 
 
-def attend(q: Heads, k: Heads, v: Heads, bias: Bias, regions: Regions) -> Heads:
+def attend(q: Queries, k: Heads, v: Heads, bias: Bias, regions: Regions) -> Queries:
     return attention_weights(q, k, bias, regions) @ v
 
 
