@@ -23,6 +23,7 @@ COMMANDS = [
 ]
 CONFIGS = [path.stem for path in sorted(ROOT.glob("configs/[!_]*.py"))]
 SEGMENT = f"{CLI} segment --out out --support"
+CLICK = f"{CLI} segment --out out --click picture.png"
 MATCH = f"{CLI} match --out out --model bundled --keypoints"
 ANSWERS = {  # A part of each line's answer.
     **{f"{command} --help": "usage:" for command in COMMANDS},
@@ -45,6 +46,9 @@ ANSWERS = {  # A part of each line's answer.
     f"{SEGMENT} picture.png mask.png text.png": "text.png does not decode",
     f"{SEGMENT} picture.png mask.png huge.pbm": "past the limit",
     f"{SEGMENT} picture.png mask.png picture.png --model gone": "holds no model",
+    f"{CLICK} 1,1 --click mask.png 5,32 picture.png": "point 5,32 is outside mask.png",
+    f"{CLICK} 1,1 --box mask.png 9,9,4,20 picture.png": "box 9,9,4,20 is empty",
+    f"{CLICK} 1,1 --click gone.png 1,1 picture.png": "gone.png cannot be opened",
     f"{MATCH} points.csv picture.png huge.pbm": "past the limit",
     f"{MATCH} gone.csv picture.png picture.png": "gone.csv",
     f"{MATCH} points.csv picture.png picture.png --model gone": "holds no model",

@@ -11,10 +11,11 @@ import numpy as np
 from PIL import Image
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.inference import classes, views
+from fewshot_jax.inference import classes, prompting, views
 from fewshot_jax.inference.views import View
 from fewshot_jax.reading import labelled, labelme, paints, pictures
 from fewshot_jax.reading.masks import BLUR, LOSSY, Colour, Key, Labels, Mask, Photo, read_mask
+from fewshot_jax.reading.prompts import Prompts
 from fewshot_jax.reading.squashing import resize_mask
 from fewshot_jax.runtime import files
 from fewshot_jax.runtime.files import user_path
@@ -79,6 +80,8 @@ def as_source(value: Any) -> Source:
 
 
 def read(number: int, pair: Sequence[Any], size: int, reading: Reading) -> Support:
+    if (prompts := prompting.given(pair[1])) is not None:
+        return _prompted(number, as_source(pair[0]), prompts, size, reading)
     image, mask = map(as_source, pair)
     stored = _embedded(image, mask) if _is_tool_file(image) else image
     picture = pictures.read_picture(stored, reading.bands)
@@ -103,6 +106,14 @@ def read(number: int, pair: Sequence[Any], size: int, reading: Reading) -> Suppo
     return Support(shape, seen, palette, blurred, name)
 
 
+def _prompted(number: int, image: Source, prompts: Prompts, size: int, reading: Reading) -> Support:
+    picture = pictures.read_picture(image, reading.bands)
+    name = pictures.describe(image, f"picture of support {number}")
+    shape = len(picture), picture.shape[1]
+    labels = Labels({}, np.zeros(shape, bool), "ids", prompts=prompts)
+    return Support(shape, _views(picture, labels, name, size, reading.mask_kind), {}, False, name)
+
+
 def from_export(root: Path, one: labelled.Labelled, size: int, reading: Reading) -> Support:
     picture, name = pictures.read_picture(one.picture, reading.bands), str(root / one.name)
     seen = _views(picture, one.labels, name, size, reading.mask_kind)
@@ -112,7 +123,7 @@ def from_export(root: Path, one: labelled.Labelled, size: int, reading: Reading)
 def _views(
     picture: views.Picture, labels: Labels, name: str, size: int, kind: str
 ) -> tuple[View, ...]:
-    masks = labels.masks
+    masks = prompting.with_outlines(picture, labels, name)
     if masks and kind == "binary":
         masks = {1: np.logical_or.reduce([*masks.values()])}
     seen = () if not masks and labels.void.any() else views.of(picture, masks, size)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fewshot_jax.errors import require
-from fewshot_jax.inference import checking, saving
+from fewshot_jax.inference import checking, pairs, prompting, saving
 from fewshot_jax.inference import queries as querying
 from fewshot_jax.inference import supports as reading
 from fewshot_jax.inference.conditioning import Conditioning
@@ -18,6 +18,8 @@ from fewshot_jax.inference.tiles import Tiles, check_tiles
 from fewshot_jax.inference.views import Picture
 from fewshot_jax.models import locating
 from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.reading.masks import Mask
+from fewshot_jax.reading.prompts import Prompt
 from fewshot_jax.runtime.files import location
 
 Source = str | os.PathLike[str] | Image.Image | ArrayLike
@@ -64,7 +66,7 @@ class SegmentationTask:
     def add(
         self,
         image: Source,
-        mask: Source,
+        mask: Source | prompting.Given,
         *,
         names: Mapping[Any, str] | None = None,
         mask_kind: str | None = None,
@@ -113,7 +115,7 @@ class Segmenter:
 
     def condition(
         self,
-        supports: Iterable[tuple[Source, Source]],
+        supports: Iterable[tuple[Source, Source | prompting.Given]],
         *,
         names: Mapping[Any, str] | None = None,
         mask_kind: str = "auto",
@@ -125,7 +127,8 @@ class Segmenter:
         Args:
             supports: (picture, mask) pairs, each a path, a PIL image or an array. A mask may be
                 a labelling tool's file, such as labelme's or COCO's, hold several classes, or be
-                empty.
+                empty. In its place may stand a `Prompt`, a list of one for each object, or a dict
+                of those by class.
             names: Class names, by id or by (red, green, blue).
             mask_kind: What all the masks are: `binary`, `ids`, `colours` or `trimap`. `auto` tells
                 from each.
@@ -135,6 +138,16 @@ class Segmenter:
         """
         read = reading.read(supports, self._model.size, names, mask_kind, drawn_on, bands)
         return SegmentationTask(Conditioning(self._model, read))
+
+    def outline(
+        self, image: Source, prompt: Prompt, *, bands: Sequence[int] | str | None = None
+    ) -> Mask:
+        """Returns the (H, W) mask of the one object that the prompt points at.
+
+        A picture's first prompt takes seconds on a CPU, and further ones a fraction of a second.
+        The very first downloads SAM 2.1, which does this whatever model the segmenter has.
+        """
+        return prompting.outline(pairs.as_source(image), prompt, bands)
 
     def load_task(self, folder: str | os.PathLike[str]) -> SegmentationTask:
         """Conditions this model on the supports that `task.save` or `--save-task` wrote."""

@@ -15,6 +15,7 @@ from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import paints, patterns, pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.paints import BLACK, GREY, WHITE, Codes
+from fewshot_jax.reading.prompts import Prompts
 
 Mask = Bool[np.ndarray, "h w"]
 Colour = tuple[int, int, int]
@@ -46,6 +47,7 @@ class Labels(NamedTuple):
     kind: str = "names"
     paint: Key | None = None  # The id or colour of a lone class, if it is exact. White counts as 1.
     blurred: bool = False  # Whether colours may be a few levels off.
+    prompts: Prompts = ()  # Objects that are only pointed at, and are not in `masks`.
 
 
 class _Request(NamedTuple):

@@ -71,6 +71,7 @@ def _inputs(options: argparse.Namespace) -> tuple[list[Path], list[Path]]:
     """Returns the queries, and all the files that may be read."""
     masks = [mask for _, mask in options.support]
     given = [path for pair in options.support for path in pair]
+    given += [path for path, _ in options.pointed]
     for export in options.supports:
         queries.check_outside(options.out, export.root)
         given += export.files()
@@ -83,9 +84,8 @@ def _inputs(options: argparse.Namespace) -> tuple[list[Path], list[Path]]:
 def _read_supports(options: argparse.Namespace, size: int) -> Supports:
     saved = saving.load(options.task) if options.task else None
     choices = dict(options.name), options.mask_kind, options.drawn_on, options.bands
-    read = supports.read(
-        options.support, size, *choices, exports=options.supports, onto=saved, flags=True
-    )
+    given = [*options.support, *options.pointed]
+    read = supports.read(given, size, *choices, exports=options.supports, onto=saved, flags=True)
     outputs.check(read.legend)
     for id_, name in read.legend.classes[1:]:
         count = len(read.showing(id_))

@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Sequence
 
+from fewshot_jax.commands.segment import pointing
 from fewshot_jax.errors import require
 from fewshot_jax.inference.datasets import Export
 from fewshot_jax.inference.prediction import check_threshold
@@ -21,8 +22,8 @@ _EXPORTS = {"coco": "coco.json", "cvat": "cvat.xml", "yolo": "yolo/", "labelme":
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
-    if not (options.support or options.supports or options.task):
-        parser.error("give --support IMAGE MASK, --supports EXPORT or --task DIR")
+    if not (options.support or options.pointed or options.supports or options.task):
+        parser.error("give --support IMAGE MASK, --supports EXPORT or --task DIR, or --click")
     stated = Stated(options.pictures, options.masks)
     if not options.supports and (any(stated) or options.layout != "auto"):
         parser.error("--layout, --pictures and --masks describe a --supports EXPORT")
@@ -33,6 +34,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     require(len(dict(names)) == len(set(names)), "--name gives a class two names. Keep one.")
     check_threshold(options.threshold)
     check_tiles(options.tiles)
+    options.pointed = pointing.supports(options.pointed)
     return options
 
 
@@ -53,6 +55,7 @@ def _parser() -> Parser:
         metavar=("IMAGE", "MASK"),
         help="a picture and its mask or labelling tool's file; repeat it for more shots or classes",
     )
+    pointing.add_flags(parser)
     add(
         "--supports",
         action="append",
