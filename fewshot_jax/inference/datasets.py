@@ -32,9 +32,13 @@ class Export(NamedTuple):
         found = layouts.scan(tree, layout, mask_kind, self.stated)
         return [tree.paths[item.annotation] for item in found.items]
 
-    def read(self, mask_kind: str, drawn_on: str, keep: Callable[[Labelled], _T]) -> list[_T]:
+    def read(
+        self, mask_kind: str, drawn_on: str, rectangles: str, keep: Callable[[Labelled], _T]
+    ) -> list[_T]:
         """Returns what `keep` makes of each picture that is chosen."""
-        each = labelled.read_export(self.root, self.layout, mask_kind, drawn_on, self.stated)
+        each = labelled.read_export(
+            self.root, self.layout, mask_kind, drawn_on, self.stated, rectangles
+        )
         return _shared_out(each, keep, self.root)
 
 
@@ -48,12 +52,12 @@ def _shared_out(each: Iterable[Labelled], keep: Callable[[Labelled], _T], root: 
 
     for one in each:
         total += 1
-        keys: list[Key | None] = [*one.labels.masks] or [None]  # Empty masks get a share too.
+        keys: list[Key | None] = [*one.labels.keys] or [None]  # Empty masks get a share too.
         if len(kept) == MOST:
             spare = max(reversed(range(MOST)), key=lambda i: rarest(kept[i][0]))
             if rarest(keys) + 1 >= rarest(kept[spare][0]):
                 require(
-                    rarest(keys) or not one.labels.masks,
+                    rarest(keys) or not one.labels.keys,
                     f"{root} has more classes than {MOST} of its pictures show, which is the most "
                     "that are taken as supports. Export only the classes that you need.",
                 )

@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     mask_kind: str = "auto"
     drawn_on: str = "auto"
     bands: tuple[int, ...] = ()  # Of the queries too.
+    rectangles: str = "filled"
 
 
 class Support(NamedTuple):
@@ -89,7 +90,9 @@ def read(number: int, pair: Sequence[Any], size: int, reading: Reading) -> Suppo
     kind, drawn_on = reading.mask_kind, reading.drawn_on
     try:
         if _is_tool_file(mask):
-            labels = labelled.read_labels(mask, stored, shape, orientation, drawn_on)
+            labels = labelled.read_labels(
+                mask, stored, shape, orientation, drawn_on, reading.rectangles
+            )
         else:
             labels = read_mask(mask, shape, kind, orientation=orientation, drawn_on=drawn_on)
     except InputError as error:

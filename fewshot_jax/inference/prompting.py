@@ -78,7 +78,7 @@ def with_outlines(picture: Picture, labels: Labels, name: str) -> dict[Key, Mask
     if not labels.prompts:
         return labels.masks
     shape = len(picture), picture.shape[1]
-    check_classes(len({*labels.masks, *dict(labels.prompts)}), shape, name)
+    check_classes(len(labels.keys), shape, name)
     for _, prompt in labels.prompts:
         check_inside(prompt, shape, name)
     _LOG.info("Outlining the clicks and boxes on %s.", printable(name))

@@ -66,6 +66,7 @@ def load(folder: Location) -> Supports:
         arrays = safetensors.numpy.load(pixels)
         names = classes.check_names({_key(key): name for key, name in saved["names"]})
         reading = Reading(names, saved["mask_kind"], saved["drawn_on"], check_bands(saved["bands"]))
+        reading = reading._replace(rectangles=saved.get("rectangles", reading.rectangles))
         # Each array is handed out once, so that a short file cannot ask for much memory.
         return supports.gather([_support(s, arrays.pop) for s in saved["supports"]], reading)
     except (OSError, LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:

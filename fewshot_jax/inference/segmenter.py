@@ -71,13 +71,16 @@ class SegmentationTask:
         names: Mapping[Any, str] | None = None,
         mask_kind: str | None = None,
         drawn_on: str | None = None,
+        rectangles: str | None = None,
     ) -> Self:
         """Returns a task with one more support, and encodes only that one.
 
         The keywords are those of `Segmenter.condition`. By default, the task's own hold.
         """
         size, old = self._model.size, self._supports
-        joined = reading.read([(image, mask)], size, names, mask_kind, drawn_on, onto=old)
+        joined = reading.read(
+            [(image, mask)], size, names, mask_kind, drawn_on, rectangles=rectangles, onto=old
+        )
         return type(self)(Conditioning(self._model, joined, self._conditioning))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -121,6 +124,7 @@ class Segmenter:
         mask_kind: str = "auto",
         drawn_on: str = "auto",
         bands: Sequence[int] | str | None = None,
+        rectangles: str = "filled",
     ) -> SegmentationTask:
         """Encodes the supports, once.
 
@@ -135,8 +139,11 @@ class Segmenter:
             drawn_on: `upright` or `stored`, for masks whose picture has an EXIF orientation, where
                 nothing else tells whether their tool applied it.
             bands: Those to show as red, green and blue, counted from 1, in supports and queries.
+            rectangles: `prompts` finds the object in each rectangle of a tool's file.
         """
-        read = reading.read(supports, self._model.size, names, mask_kind, drawn_on, bands)
+        read = reading.read(
+            supports, self._model.size, names, mask_kind, drawn_on, bands, rectangles=rectangles
+        )
         return SegmentationTask(Conditioning(self._model, read))
 
     def outline(

@@ -15,12 +15,13 @@ from fewshot_jax.inference.datasets import Export
 from fewshot_jax.inference.pairs import Reading, Support
 from fewshot_jax.inference.views import View
 from fewshot_jax.reading.fitting import DRAWN_ON
+from fewshot_jax.reading.hints import PROMPTED
 from fewshot_jax.reading.masks import BLUR, KINDS, Colour, Key
 from fewshot_jax.reading.pictures import Bands, check_bands
 from fewshot_jax.runtime import files
 
 # The readers' messages name the keys of a training config.
-_KEYWORDS = {"data.mask_kind": "mask_kind", "data.drawn_on": "drawn_on"}
+_KEYWORDS = {f"data.{key}": key for key in ("mask_kind", "drawn_on", "rectangles")}
 _FLAGS = {
     "data.root, with commas between them": "a --supports of its own",
     "data.root": "--supports",
@@ -73,6 +74,7 @@ def read(
     drawn_on: str | None = None,
     bands: Bands = None,
     *,
+    rectangles: str | None = None,
     exports: Sequence[Export] = (),
     onto: Supports | None = None,
     flags: bool = False,
@@ -85,9 +87,11 @@ def read(
     with explained(flags):
         checked = {**before.names, **classes.check_names(names or {})}
         kind, drawn_on = kind or before.mask_kind, drawn_on or before.drawn_on
-        reading = Reading(checked, kind, drawn_on, check_bands(bands) or before.bands)
+        bands, rectangles = check_bands(bands) or before.bands, rectangles or before.rectangles
+        reading = Reading(checked, kind, drawn_on, bands, rectangles)
         _check_choice("mask_kind", reading.mask_kind, KINDS)
         _check_choice("drawn_on", reading.drawn_on, DRAWN_ON)
+        _check_choice("rectangles", rectangles, (*PROMPTED,))
         new = [support for export in exports for support in _exported(export, size, reading)]
         new += _each(given, size, reading, len(old) + len(new) + 1)
         gathered = gather([*old, *(_joining(new, onto) if onto else new)], reading)
@@ -110,7 +114,7 @@ def explained(flags: bool) -> Iterator[None]:
 
 def _exported(export: Export, size: int, reading: Reading) -> list[Support]:
     keep = functools.partial(pairs.from_export, export.root, size=size, reading=reading)
-    return export.read(reading.mask_kind, reading.drawn_on, keep)
+    return export.read(reading.mask_kind, reading.drawn_on, reading.rectangles, keep)
 
 
 def _check_choice(key: str, value: str, choices: tuple[str, ...]) -> None:

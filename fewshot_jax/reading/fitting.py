@@ -24,15 +24,35 @@ def fit(
     drawn_on: str = "auto",
 ) -> Shaped[np.ndarray, "h w *layers"]:
     """`orientation` is the picture's. `drawn_on` decides where the mask fits it either way."""
+    chosen = turn(mask, shape, name, orientation, drawn_on)
+    if chosen.shape[:2] == tuple(shape):
+        return np.ascontiguousarray(chosen)
+    sizes = _sizes(mask.shape, shape, name)
+    require(
+        fits(chosen.shape[:2], shape),
+        f"{sizes}, which is too coarse to outline anything in it. Check that they belong "
+        "together, and export the mask at the picture's size.",
+    )
+    _LOG.warning("%s: resized to fit.", sizes)
+    return nearest(chosen, shape)
+
+
+def turn(
+    mask: Shaped[np.ndarray, "rows columns *layers"],
+    shape: tuple[int, int],
+    name: str,
+    orientation: int,
+    drawn_on: str,
+) -> Shaped[np.ndarray, "h w *layers"]:
+    """Returns the mask the same way up as its picture, at its own size."""
     require(drawn_on in DRAWN_ON, f"data.drawn_on must be one of {', '.join(DRAWN_ON)}.")
-    sizes = f"{name} is {mask.shape[1]} × {mask.shape[0]} and its picture {shape[1]} × {shape[0]}"
     ways = {"upright": mask, "stored": upright(mask, orientation)}
     exact = {way: m for way, m in ways.items() if m.shape[:2] == tuple(shape)}
     fitting = exact or {way: m for way, m in ways.items() if _matches(m.shape[:2], shape)}
     fault = ", which is another shape. Check that they belong together."
     if _matches(mask.shape[1::-1], shape):
         fault = ": it lies sideways. Turn it to match the picture as shown."
-    require(fitting, sizes + fault)
+    require(fitting, _sizes(mask.shape, shape, name) + fault)
     first, *others = fitting.values()
     require(
         drawn_on in fitting or orientation == 1 or all(np.array_equal(first, m) for m in others),
@@ -41,16 +61,11 @@ def fit(
         "upright if it was drawn on the picture as viewers show it, or to stored if on its pixels "
         "as they lie in the file.",
     )
-    chosen = fitting.get(drawn_on, first)
-    if exact:
-        return np.ascontiguousarray(chosen)
-    require(
-        fits(chosen.shape[:2], shape),
-        f"{sizes}, which is too coarse to outline anything in it. Check that they belong "
-        "together, and export the mask at the picture's size.",
-    )
-    _LOG.warning("%s: resized to fit.", sizes)
-    return nearest(chosen, shape)
+    return fitting.get(drawn_on, first)
+
+
+def _sizes(own: tuple[int, ...], shape: tuple[int, int], name: str) -> str:
+    return f"{name} is {own[1]} × {own[0]} and its picture {shape[1]} × {shape[0]}"
 
 
 def fits(a: tuple[int, ...], b: tuple[int, ...]) -> bool:

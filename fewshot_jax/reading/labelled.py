@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading import labelme, layouts, pictures
+from fewshot_jax.errors import require
+from fewshot_jax.reading import hints, labelme, layouts, pictures
 from fewshot_jax.reading.layouts import yolo
 from fewshot_jax.reading.layouts.items import Skip
 from fewshot_jax.reading.layouts.sheets import Format, Sheet
@@ -30,8 +30,9 @@ def read_export(
     mask_kind: str = "auto",
     drawn_on: str = "auto",
     stated: layouts.Stated = layouts.UNSTATED,
+    rectangles: str = "filled",
 ) -> Iterator[Labelled]:
-    """Yields one picture at a time, and warns of those that training would skip."""
+    """Yields one picture at a time, and warns of those that it skips."""
     require(root.is_dir(), f"{root} is not a folder. Give the export's folder, unpacked.")
     tree = Tree(root)
     layout = layouts.choose(tree, layout, stated)
@@ -43,7 +44,8 @@ def read_export(
         try:
             picture = item.embedded() if item.embedded else tree.paths[item.picture]
             shape = pictures.picture_shape(picture)
-            drawn = item.draw(Frame(shape, pictures.picture_orientation(picture), drawn_on))
+            orientation = pictures.picture_orientation(picture)
+            drawn = item.draw(Frame(shape, orientation, drawn_on, hints.PROMPTED[rectangles]))
         except Skip as reason:
             _LOG.warning("Skipped %s, among the %s.", item.picture, reason)
         except pictures.Undecodable as error:
@@ -58,31 +60,28 @@ def read_labels(
     shape: tuple[int, int],
     orientation: int = 1,
     drawn_on: str = "auto",
+    rectangles: str = "filled",
 ) -> Labels:
     """Returns what a tool's file says of one picture, whose upright `shape` is given."""
     require(path.is_file(), f"{path} is not a file. Check the path.")
-    frame = Frame(shape, orientation, drawn_on)
-    try:
-        if path.suffix.lower() == ".txt":
-            return _labels(yolo.read(path, frame), "yolo")
-        for layout, form in layouts.LAYOUTS.items():
-            if isinstance(form, Format) and form.has(path):
-                return _labels(_sheet(form.read(path), path, picture).draw(frame), layout)
-    except Skip:
-        raise InputError(f"{path} has a box in place of an outline. Outline the object.") from None
+    frame = Frame(shape, orientation, drawn_on, hints.PROMPTED[rectangles])
+    if path.suffix.lower() == ".txt":
+        return _labels(yolo.read(path, frame), "yolo")
+    for layout, form in layouts.LAYOUTS.items():
+        if isinstance(form, Format) and form.has(path):
+            return _labels(_sheet(form.read(path), path, picture).draw(frame), layout)
     require(path.suffix.lower() != ".xml", f"{path} has no shapes of CVAT for images. Check it.")
     return labelme.read(path, picture, frame)
 
 
 def _labels(drawn: Labels, layout: str) -> Labels:
     """YOLO's ids count from 0, which is the background elsewhere, and so they become names."""
-    masks = {
-        f"class {key}" if layout == "yolo" and isinstance(key, int) else key: mask
-        for key, mask in drawn.masks.items()
-        if mask.any()
-    }
+    keys = {k: f"class {k}" if layout == "yolo" and isinstance(k, int) else k for k in drawn.keys}
+    masks = {keys[key]: mask for key, mask in drawn.masks.items() if mask.any()}
+    prompts = tuple((keys[key], prompt) for key, prompt in drawn.prompts)
     kinds = {int: "ids", tuple: "colours"}
-    return Labels(masks, drawn.void, kinds.get(type(next(iter(masks), None)), "names"))
+    kind = kinds.get(type(next(iter(masks), None)), "names")
+    return Labels(masks, drawn.void, kind, prompts=prompts)
 
 
 def _sheet(sheets: list[Sheet], path: Path, picture: pictures.Source) -> Sheet:

@@ -12,14 +12,17 @@ from jaxtyping import UInt8
 from PIL import Image, ImageDraw
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading import pictures
+from fewshot_jax.reading import hints, pictures
 from fewshot_jax.reading.fitting import fit
-from fewshot_jax.reading.instances import understood
+from fewshot_jax.reading.instances import Hint, understood
 from fewshot_jax.reading.masks import Frame, Key, Labels, Mask, check_classes, check_outline
+from fewshot_jax.reading.prompts import Prompt, fit_prompts
 from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.text import folded, nfc
 
 _BACKGROUND, _VOID = "_background_", "__ignore__"
+_HINTS = dict.fromkeys(("point", "points"), hints.POINT)
+_HINTS |= dict.fromkeys(("rectangle", "oriented_rectangle", "rotation"), hints.RECTANGLE)
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # labelme's own.
 _APPLIES_EXIF = (3, 11)  # The first version that did so however a picture was opened.
 # How well small copies of two pictures correlate: if one is the other saved again, or retouched.
@@ -32,15 +35,21 @@ def read(path: Path, picture: pictures.Source, frame: Frame) -> Labels:
     """Returns the labels of a picture, which must be the file's own."""
     document = _document(path)
     codes = {_BACKGROUND: 0, _VOID: 1}
-    canvas = Image.new("I", _picture_shape(document, path)[::-1])
+    size, prompts = _picture_shape(document, path), list[tuple[str, Prompt]]()
+    canvas = Image.new("I", size[::-1])
     for number, item in enumerate(document["shapes"], 1):
         with understood(f"Shape {number} of {path}", remedy="Redraw it in labelme."):
-            _draw(canvas, item, codes.setdefault(_label(item), len(codes)))
+            label, kind = _label(item), _HINTS.get(item.get("shape_type"))
+            if kind in frame.prompted and label not in (_BACKGROUND, _VOID):
+                prompts += hints.prompts([(label, Hint(kind, _points(item)))])
+            else:
+                _draw(canvas, item, codes.setdefault(label, len(codes)))
     check_classes(len(codes) - 2, frame.shape, str(path))
     drawn_on = _drawn_on(document, path, picture, frame)
     drawn = fit(np.asarray(canvas), frame.shape, str(path), frame.orientation, drawn_on)
     masks: dict[Key, Mask] = {name: m for name in [*codes][2:] if (m := drawn == codes[name]).any()}
-    return Labels(masks, drawn == codes[_VOID])
+    fitted = fit_prompts(tuple(prompts), size, frame.shape, str(path), frame.orientation, drawn_on)
+    return Labels(masks, drawn == codes[_VOID], prompts=fitted)
 
 
 def picture_inside(path: Path) -> bytes | None:

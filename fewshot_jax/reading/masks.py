@@ -15,7 +15,7 @@ from fewshot_jax.errors import InputError, require
 from fewshot_jax.reading import paints, patterns, pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.paints import BLACK, GREY, WHITE, Codes
-from fewshot_jax.reading.prompts import Prompts
+from fewshot_jax.reading.prompts import Prompts, fit_prompts
 
 Mask = Bool[np.ndarray, "h w"]
 Colour = tuple[int, int, int]
@@ -49,6 +49,10 @@ class Labels(NamedTuple):
     blurred: bool = False  # Whether colours may be a few levels off.
     prompts: Prompts = ()  # Objects that are only pointed at, and are not in `masks`.
 
+    @property
+    def keys(self) -> list[Key]:
+        return [*{**self.masks, **dict(self.prompts)}]
+
 
 class Frame(NamedTuple):
     """The picture that masks must fit."""
@@ -56,9 +60,11 @@ class Frame(NamedTuple):
     shape: tuple[int, int]  # When upright.
     orientation: int = 1
     drawn_on: str = "auto"  # What the user says, for labels whose tool is not known.
+    prompted: tuple[str, ...] = ()  # The kinds of hint to make prompts of. Training takes none.
 
     def read(self, path: Path, kind: str, **options: Any) -> Labels:
-        return read_mask(path, kind=kind, **self._asdict(), **options)
+        options |= {"orientation": self.orientation, "drawn_on": self.drawn_on}
+        return read_mask(path, self.shape, kind, **options)
 
     def fit(self, drawn: Labels, name: str) -> Labels:
         if (drawn.void.shape, self.orientation) == (self.shape, 1):
@@ -66,7 +72,9 @@ class Frame(NamedTuple):
         layers = np.dstack([drawn.void, *drawn.masks.values()])
         fitted = fit(layers, self.shape, name, self.orientation, self.drawn_on)
         void, *masks = np.moveaxis(fitted, -1, 0).copy()
-        return Labels(dict(zip(drawn.masks, masks, strict=True)), void)
+        sizes = (len(layers), layers.shape[1]), self.shape
+        prompts = fit_prompts(drawn.prompts, *sizes, name, self.orientation, self.drawn_on)
+        return Labels(dict(zip(drawn.masks, masks, strict=True)), void, prompts=prompts)
 
 
 class _Request(NamedTuple):

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading import fitting
 
 MOST_POINTS = 32  # Of one object. The model has room for these, and is compiled once.
 
@@ -75,6 +77,43 @@ def check_inside(prompt: Prompt, shape: tuple[int, int], name: str) -> None:
             f"The box {_text(prompt.box)} lies within one pixel. Give it in pixels, and not in "
             "fractions of the picture.",
         )
+
+
+def fit_prompts(
+    found: Prompts,
+    size: tuple[int, int],
+    shape: tuple[int, int],
+    name: str,
+    orientation: int,
+    drawn_on: str,
+) -> Prompts:
+    """Moves prompts as `fitting.fit` moves a mask of `size`."""
+    if not found or (size, orientation) == (shape, 1):
+        return found
+    corners = np.zeros(size, np.uint8)
+    corners[0, 0], corners[0, -1], corners[-1, 0] = 1, 2, 3
+    turned = fitting.turn(corners, shape, name, orientation, drawn_on)
+    ends = turned[np.ix_([0, -1], [0, -1])]
+    origin, *tips = (np.divmod((ends == i).argmax(), 2)[::-1] for i in (1, 2, 3))
+
+    def moved(places: ArrayLike) -> Float[np.ndarray, "points 2"]:
+        shares = np.reshape(places, (-1, 2)) / size[::-1]
+        return (origin + shares @ np.subtract(tips, origin)) * shape[::-1]
+
+    def fitted(prompt: Prompt) -> Prompt:
+        points = as_pixels(moved(np.add(prompt.points, 0.5)))
+        return Prompt(points, box=prompt.box and box_around(moved(prompt.box)))
+
+    return tuple((key, fitted(prompt)) for key, prompt in found)
+
+
+def as_pixels(places: Float[np.ndarray, "points 2"]) -> list[list[float]]:
+    """Tools count from a pixel's corner, and allow a point on the picture's very edge."""
+    return np.where(places < 0, places, np.maximum(places - 0.5, 0)).tolist()
+
+
+def box_around(places: Float[np.ndarray, "points 2"]) -> list[float]:
+    return [*places.min(0), *places.max(0)]
 
 
 def _numbers(value: Any, usage: str) -> Float[np.ndarray, "..."]:

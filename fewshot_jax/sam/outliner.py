@@ -112,5 +112,6 @@ def _key(source: pictures.Source, bands: pictures.Bands = None) -> Hashable | No
 
 def _enlarge(logits: Float[np.ndarray, "_h _w"], shape: tuple[int, int]) -> Bool[np.ndarray, "h w"]:
     """In bytes and in place, which for a large photo is several times as quick as in floats."""
+    logits = cv2.GaussianBlur(logits, (0, 0), 0.7)  # Where the model is unsure, it leaves specks.
     levels = cv2.resize((8 * logits + 128).clip(0, 255).astype(np.uint8), shape[::-1])
     return cv2.threshold(levels, 127, 1, cv2.THRESH_BINARY, dst=levels)[1].view(bool)

@@ -85,7 +85,15 @@ def _read_supports(options: argparse.Namespace, size: int) -> Supports:
     saved = saving.load(options.task) if options.task else None
     choices = dict(options.name), options.mask_kind, options.drawn_on, options.bands
     given = [*options.support, *options.pointed]
-    read = supports.read(given, size, *choices, exports=options.supports, onto=saved, flags=True)
+    read = supports.read(
+        given,
+        size,
+        *choices,
+        exports=options.supports,
+        rectangles=options.rectangles,
+        onto=saved,
+        flags=True,
+    )
     outputs.check(read.legend)
     for id_, name in read.legend.classes[1:]:
         count = len(read.showing(id_))

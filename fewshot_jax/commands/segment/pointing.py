@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fewshot_jax.errors import require
+from fewshot_jax.reading.hints import PROMPTED
 from fewshot_jax.reading.masks import Key
 from fewshot_jax.reading.pictures import picture_shape
 from fewshot_jax.reading.prompts import Prompt, check_inside
@@ -46,6 +47,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     shared: dict[str, Any] = {"action": _Point, "nargs": 2, "dest": "pointed", "default": []}
     for flag, form in _FORMS.items():
         parser.add_argument(flag, metavar=("IMAGE", form), help=_HELP[flag], **shared)
+    parser.add_argument(
+        "--rectangles",
+        choices=PROMPTED,
+        help="prompts finds the object in each rectangle of a tool's file (default: filled)",
+    )
 
 
 def supports(

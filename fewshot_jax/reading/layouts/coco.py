@@ -26,7 +26,7 @@ def _draw(
     if not entry.shapes:
         return Labels({}, np.zeros(frame.shape, bool))
     where = f"{entry.file_name} in {path}"
-    drawn = sheets.draw([entry.shapes], entry.size, where)
+    drawn = sheets.draw([entry.shapes], entry.size, where, frame.prompted)
     if content.contributor in _UPRIGHT:
         require(
             frame.orientation < 5 or entry.size == frame.shape,
@@ -37,4 +37,5 @@ def _draw(
     masks = join((name, drawn.masks[c]) for c, name in enumerate(content.names) if c in drawn.masks)
     with instances.understood(where):
         void = functools.reduce(lambda a, b: a & ~b, masks.values(), instances.unplaced(entry))
-    return frame.fit(Labels(masks, void), where)
+    prompts = tuple((content.names[c], prompt) for c, prompt in drawn.prompts)
+    return frame.fit(Labels(masks, void, prompts=prompts), where)

@@ -34,8 +34,8 @@ def _draw(path: Path, image: Element, frame: Frame) -> Labels:
         shapes = sorted((x for x in image if x.tag != "tag"), key=_depth)
     layers = itertools.groupby(shapes, lambda x: (_depth(x), x.get("label") == _HOLE))
     regions = (((x.attrib["label"], _shape(x, size)) for x in layer) for _, layer in layers)
-    masks, void, *_ = sheets.draw(regions, size, where)
-    drawn = Labels({name: mask for name, mask in masks.items() if name != _HOLE}, void)
+    drawn = sheets.draw(regions, size, where, frame.prompted)
+    drawn.masks.pop(_HOLE, None)
     return frame._replace(drawn_on="upright").fit(drawn, where)  # CVAT applies EXIF orientations.
 
 
@@ -48,14 +48,17 @@ def _shape(element: Element, size: tuple[int, int]) -> Shape:
         text = ",".join(element.attrib[name] for name in names)
         return [float(number) for number in text.replace(";", ",").split(",")]
 
-    degrees = float(element.get("rotation", 0))
+    degrees, marks_hole = float(element.get("rotation", 0)), element.get("label") == _HOLE
     if element.tag == "polygon":
         return sheets.polygon(numbers("points"))
     if element.tag == "ellipse":
         return sheets.polygon(sheets.ellipse(*numbers("rx", "ry")), degrees, numbers("cx", "cy"))
     if element.tag == "box":
-        corners = np.array(sheets.rectangle(*numbers("xtl", "ytl", "xbr", "ybr")))
-        return sheets.polygon(corners - corners.mean(0), degrees, corners.mean(0))
+        corners = np.reshape(numbers("xtl", "ytl", "xbr", "ybr"), (2, 2))
+        box = sheets.rectangle(corners - corners.mean(0), degrees, corners.mean(0))
+        return sheets.polygon(box.points) if marks_hole else box
+    if element.tag == "points" and not marks_hole:
+        return Hint("a point", numbers("points"))
     if element.tag != "mask":
         return Hint(f"a <{element.tag}>", numbers("points") if "points" in element.attrib else [])
     left, top, width, height, *runs = map(int, numbers("left", "top", "width", "height", "rle"))

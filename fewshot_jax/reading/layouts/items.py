@@ -59,7 +59,8 @@ def join(pairs: Iterable[tuple[Any, Mask]]) -> dict[Any, Mask]:
 
 def named(labels: Labels, names: Mapping[Any, str | None], path: Path, table: object) -> Labels:
     """Gives each id or colour its name in the table. None stands for the background."""
-    unknown = ", ".join(str(key) for key in labels.masks if key not in names)
+    unknown = ", ".join(str(key) for key in labels.keys if key not in names)
     require(not unknown, f"{path} holds {unknown}, which {table} does not name. Add it there.")
     pairs = [(names[key], mask) for key, mask in labels.masks.items() if names[key]]
-    return Labels(join(pairs), labels.void)
+    prompts = tuple((names[key], prompt) for key, prompt in labels.prompts if names[key])
+    return Labels(join(pairs), labels.void, prompts=prompts)

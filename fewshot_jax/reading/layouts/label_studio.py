@@ -49,7 +49,7 @@ def _regions(task: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _draw(regions: list[dict[str, Any]], where: str, frame: Frame) -> Labels:
     found = ((name, _shape(x, frame.shape)) for x in regions for name in _classes(x))
-    return sheets.draw([found], frame.shape, where)
+    return sheets.draw([found], frame.shape, where, frame.prompted)
 
 
 def _classes(region: dict[str, Any]) -> list[str]:
@@ -69,11 +69,11 @@ def _shape(region: dict[str, Any], size: tuple[int, int]) -> Shape:
     origin = pixels([region["x"], region["y"]])  # An ellipse's centre, or a rectangle's corner.
     if "radiusX" in region:
         outline = sheets.ellipse(*pixels([region["radiusX"], region["radiusY"]]))
-    elif "height" in region:
-        outline = sheets.rectangle(0, 0, *pixels([region["width"], region["height"]]))
-    else:
-        return Hint("a point", origin)
-    return sheets.polygon(outline, region.get("rotation", 0), origin)
+        return sheets.polygon(outline, region.get("rotation", 0), origin)
+    if "height" in region:
+        corners = 0, 0, *pixels([region["width"], region["height"]])
+        return sheets.rectangle(corners, region.get("rotation", 0), origin)
+    return Hint("a point", origin)
 
 
 def _brush(packed: list[int], height: int, width: int) -> Mask:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fewshot_jax.reading import instances
+from fewshot_jax.reading import hints, instances
 from fewshot_jax.reading.instances import Hint, Shape, understood
 from fewshot_jax.reading.layouts.items import BOXES, Found, Item, Skip
 from fewshot_jax.reading.layouts.tree import Name, Tree, part, part_of
 from fewshot_jax.reading.masks import Frame, Labels, Mask, check_classes
 from fewshot_jax.reading.pictures import check_size
+from fewshot_jax.reading.prompts import Prompt
 from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.groups import grouped
 
@@ -65,35 +66,60 @@ class Format(NamedTuple):
         return Found(items, orphans)
 
 
-def draw(layers: Iterable[Iterable[Region]], size: tuple[int, int], where: str) -> Labels:
+def draw(
+    layers: Iterable[Iterable[Region]], size: tuple[int, int], where: str, prompted: tuple[str, ...]
+) -> Labels:
     """Classes may overlap within a layer, and cover those of earlier layers."""
     check_size(size, where)
     masks: dict[Any, Mask] = {}
+    prompts: list[tuple[Any, Prompt]] = []
     with understood(where):
-        for layer in map(list, layers):
-            check_classes(len({*masks, *dict(layer)}), size, "it")
-            hints = {shape.kind for _, shape in layer if isinstance(shape, Hint)}
-            if "box" in hints:  # Its object would be learnt as background.
+        for regions in map(list, layers):
+            check_classes(len({*masks, *dict(regions)}), size, "it")
+            layer, pointed = _divided(regions, prompted)
+            prompts += hints.prompts(pointed)
+            kinds = {shape.kind for _, shape in layer if isinstance(shape, Hint)}
+            if hints.BOX in kinds:  # Its object would be learnt as background.
                 raise Skip(BOXES)
-            for kind in sorted(hints):
+            for kind in sorted(kinds):
                 logging.getLogger(__name__).warning("%s: %s has no area to draw.", where, kind)
             above = instances.masks(instances.Picture(where, size, layer))
             for area in above.values():
                 masks = {key: mask & ~area for key, mask in masks.items()}
             masks |= {key: area | masks.get(key, False) for key, area in above.items()}
     void = masks.pop("", np.zeros(size, bool))
-    return Labels({key: mask for key, mask in masks.items() if mask.any()}, void)
+    masks = {key: mask for key, mask in masks.items() if mask.any()}
+    return Labels(masks, void, prompts=tuple(prompts))
 
 
-def polygon(points: ArrayLike, degrees: float = 0, origin: ArrayLike = (0, 0)) -> Shape:
+def _divided(
+    regions: list[Region], prompted: tuple[str, ...]
+) -> tuple[list[Region], list[tuple[Any, Hint]]]:
+    """Returns what to draw, and what to make prompts of."""
+    drawn: list[Region] = []
+    pointed = []
+    for key, shape in regions:
+        if isinstance(shape, Hint) and shape.kind in prompted and key != "":
+            pointed.append((key, shape))
+        elif isinstance(shape, Hint) and shape.kind == hints.RECTANGLE:
+            drawn.append((key, polygon(shape.points)))
+        else:
+            drawn.append((key, shape))
+    return drawn, pointed
+
+
+def polygon(points: ArrayLike, degrees: float = 0, origin: ArrayLike = (0, 0)) -> list[array.array]:
     """The points count from `origin`, and are turned clockwise about it."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     turned = np.array(points, float).reshape(-1, 2) @ [[cos, sin], [-sin, cos]]
     return [array.array("d", (turned + np.array(origin, float)).flat)]
 
 
-def rectangle(left: float, top: float, right: float, bottom: float) -> ArrayLike:
-    return [(left, top), (right, top), (right, bottom), (left, bottom)]
+def rectangle(corners: ArrayLike, degrees: float = 0, origin: ArrayLike = (0, 0)) -> Hint:
+    """Takes two opposite corners, which are placed like a polygon's points."""
+    (left, top), (right, bottom) = np.reshape(corners, (2, 2))
+    around = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    return Hint(hints.RECTANGLE, polygon(around, degrees, origin)[0].tolist())
 
 
 def ellipse(across: float, down: float) -> ArrayLike:

@@ -45,7 +45,7 @@ def _draw(key: str | None, regions: list[Any], where: str, frame: Frame) -> Labe
     height, width = frame.shape
     size = (width, height) if frame.drawn_on == "stored" and frame.orientation > 4 else frame.shape
     found = ((name, _shape(x["shape_attributes"])) for x in regions for name in _classes(x, key))
-    return frame.fit(sheets.draw([found], size, where), where)
+    return frame.fit(sheets.draw([found], size, where, frame.prompted), where)
 
 
 def _classes(region: dict[str, Any], key: str | None) -> list[str]:
@@ -60,8 +60,8 @@ def _shape(shape: dict[str, Any]) -> Shape:
             points = [*zip(shape["all_points_x"], shape["all_points_y"], strict=True)]
             return sheets.polygon(points) if kind == "polygon" else Hint("a polyline", points)
         case "rect":
-            corners = sheets.rectangle(0, 0, shape["width"], shape["height"])
-            return sheets.polygon(corners, 0, (shape["x"], shape["y"]))
+            corners = 0, 0, shape["width"], shape["height"]
+            return sheets.rectangle(corners, 0, (shape["x"], shape["y"]))
         case "circle" | "ellipse":
             outline = sheets.ellipse(*(shape.get(r) or shape["r"] for r in ("rx", "ry")))
             degrees = math.degrees(shape.get("theta", 0))

@@ -110,7 +110,7 @@ def _listed(tree: Tree, base: Name, entry: str) -> Iterable[Name]:
 def _draw(names: dict[int, str] | None, table: Path | None, path: Path, frame: Frame) -> Labels:
     lines = files.read_lines(path).items()
     regions = [_region(line, f"Line {number} of {path}", frame) for number, line in lines]
-    drawn = sheets.draw([regions], frame.shape, str(path))
+    drawn = sheets.draw([regions], frame.shape, str(path), frame.prompted)
     return drawn if names is None else named(drawn, names, path, table)
 
 

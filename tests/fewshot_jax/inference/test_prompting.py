@@ -3,7 +3,7 @@ import pytest
 
 from fewshot_jax import Prompt
 from fewshot_jax.errors import InputError
-from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, bands, segmenter
+from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, bands, labelme, segmenter
 from tests.fewshot_jax.sam import fakes
 
 PICTURE, QUERY = bands(RED, GREEN, BLUE, GREY), bands(GREY, BLUE, GREEN, RED)
@@ -41,6 +41,18 @@ def test_a_prompt_stands_for_its_mask_in_condition_and_add(wand, tmp_path):
 )
 def test_several_objects_and_classes_share_a_picture(given, expected):
     assert masks(MODEL.condition([(PICTURE, given)])) == expected
+
+
+def test_what_a_file_outlines_keeps_its_class_beside_its_points(tmp_path):
+    shapes = [
+        {"label": "a", "shape_type": "point", "points": [[4, 9]]},
+        {"label": "b", "shape_type": "rectangle", "points": [[8, 0], [15, 31]]},
+        {"label": "__ignore__", "shape_type": "rectangle", "points": [[16, 0], [23, 31]]},
+    ]
+    path = labelme(tmp_path / "a.json", shapes=shapes)
+    assert masks(MODEL.condition([(bands(RED), path)])) == {"a": [1, 0, 0, 1], "b": [0, 1, 0, 0]}
+    with pytest.raises(InputError, match=r"^rectangles is 'boxes'. Choose from filled, prompts"):
+        MODEL.condition([(PICTURE, path)], rectangles="boxes")
 
 
 def test_a_prompt_that_finds_nothing_is_never_a_negative_example(caplog):

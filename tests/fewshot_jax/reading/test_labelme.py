@@ -108,7 +108,7 @@ def test_a_jagged_polygon_is_refused_under_a_cap(tmp_path, count, reach, message
     item = shape("a", "polygon", *((i, i % 2 * reach) for i in range(count)))
     document = {"shapes": [item], "imageHeight": 8000, "imageWidth": 100}
     (tmp_path / "a.json").write_text(json.dumps(document))
-    code = "from fewshot_jax.reading import labelme; labelme.read(Path(sys.argv[1]), b'', None)"
+    code = "from fewshot_jax.reading.labelme import *; read(Path(sys.argv[1]), b'', Frame((1, 1)))"
     assert message in limits.refusal(code, tmp_path / "a.json", megabytes=400, seconds=5)
 
 

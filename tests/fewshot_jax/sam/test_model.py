@@ -5,14 +5,19 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
+from fewshot_jax import Prompt
 from fewshot_jax.errors import InputError
 from fewshot_jax.sam import weights
 from fewshot_jax.sam.hiera import Block, Stage
 from fewshot_jax.sam.model import SAM, Kind
+from fewshot_jax.sam.outliner import Encoded, Outliner
 from tests import tiny
 from tests.reference import recipe
 from tests.reference.sam import cases
+
+ROOT = Path(__file__).parents[3]
 
 
 def slots(points, labels, box):
@@ -50,6 +55,7 @@ def check(case, model, variables):
         print(f"{name}: {tiny.distance(found, expected):.1e}, {abs(found - expected).max():.1e}")
         assert tiny.distance(found, expected) < 2e-5, name
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4, err_msg=name)
+    return features
 
 
 @pytest.mark.slow
@@ -64,4 +70,10 @@ def test_the_published_weights():
         weights.hub.locate_reference(weights.PUBLISHED)
     except InputError as error:
         pytest.skip(str(error))
-    check("published", SAM(), weights.published())
+    features = check("published", SAM(), variables := weights.published())
+
+    outliner, astronaut = Outliner(SAM(), variables), Encoded(features, (512, 512), set())
+    truth = np.asarray(Image.open(ROOT / "examples/astronaut_mask.png").convert("L")) > 0
+    for prompt in (Prompt(points=[(190, 330)]), Prompt(box=(20, 15, 365, 512))):
+        mask = outliner.outline(astronaut, prompt)
+        assert (mask & truth).sum() / (mask | truth).sum() > 0.85, prompt

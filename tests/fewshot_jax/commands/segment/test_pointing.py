@@ -6,7 +6,8 @@ import pytest
 from fewshot_jax.inference import saving
 from tests.fewshot_jax.commands.segment import folders
 from tests.fewshot_jax.commands.segment.folders import contents, labels, listed, segment
-from tests.fewshot_jax.inference.fakes import bands
+from tests.fewshot_jax.data.exports import write
+from tests.fewshot_jax.inference.fakes import bands, labelme
 from tests.fewshot_jax.sam import fakes
 
 
@@ -33,6 +34,26 @@ def test_the_marks_on_one_picture_are_the_objects_of_one_support(wand):
     np.testing.assert_array_equal(found, bands(2, 0, 1, 0, shape=(20, 32)))
     assert [each["name"] for each in listed()["classes"]] == ["background", "a=b", "cat"]
     assert len(saving.load(Path("t")).given) == len(wand.encoded) == 1
+
+
+def test_an_export_of_boxes_is_supports(wand):
+    folders.save("boxes/images/a.png", labels("shots/cat.png"))
+    write(Path("boxes/labels/a.txt"), "1 0.375 0.5 0.5 1")
+    write(Path("boxes/data.yaml"), "names: [dog, cat]")
+    found = run("--supports boxes")
+    np.testing.assert_array_equal(found, bands(1, 0, 0, 0, shape=(20, 32)))
+    assert listed()["classes"][1]["name"] == "cat"
+    assert len(wand.encoded) == 1
+
+
+def test_rectangles_are_filled_unless_they_are_asked_to_be_prompts(wand):
+    labelme(Path("cat.json"), None, "cat")
+    filled = run("--support shots/cat.png cat.json")
+    assert filled.any()
+    assert not wand.encoded
+    prompted = run("--support shots/cat.png cat.json --rectangles prompts --overwrite")
+    np.testing.assert_array_equal(prompted, filled)
+    assert len(wand.encoded) == 1
 
 
 @pytest.mark.parametrize(

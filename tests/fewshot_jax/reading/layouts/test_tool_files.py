@@ -8,7 +8,6 @@ import pytest
 
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading.labelled import read_export, read_labels
-from fewshot_jax.reading.layouts.items import BOXES
 from tests.fewshot_jax.data.exports import Reading, blocks, coco_json, labelme_json, pair, write
 from tests.fewshot_jax.data.folders import SHAPE, picture, save
 
@@ -88,12 +87,12 @@ def test_cvat_shapes(tmp_path, shape, expected):
 def test_cvat_shapes_cover_those_below(tmp_path, caplog):
     shapes = (
         '<box label="background" xtl="0" ytl="0" xbr="16" ybr="3" z_order="2"/>'
-        f'<polygon label="cat" {POLYGON} z_order="1"/><points label="eye" points="5,5"/>'
+        f'<polygon label="cat" {POLYGON} z_order="1"/><polyline label="eye" points="5,5"/>'
         '<box label="mat" xtl="0" ytl="0" xbr="16" ybr="12" z_order="0"/>'
     )
     masks = drawn(cvat(tmp_path, shapes)).masks
     np.testing.assert_equal(masks, {"cat": WIDE, "mat": ~WIDE & (ROWS > 3)})
-    assert "<points> has no area" in caplog.text
+    assert "<polyline> has no area" in caplog.text
 
 
 def test_cvat_subsets_and_frames(tmp_path):
@@ -222,8 +221,6 @@ def test_a_yolo_file_finds_its_names(tmp_path):
     assert [*read_labels(path, photo, SHAPE).masks] == ["class 0"]
     write(tmp_path / "data.yaml", "names: [cat]")
     assert read_labels(path, photo, SHAPE).masks["cat"].sum() == pytest.approx(96, abs=4)
-    with pytest.raises(InputError, match="a box in place of an outline"):
-        read_labels(write(path, "0 0.5 0.5 0.2 0.2"), photo, SHAPE)
 
 
 def test_a_file_must_list_the_picture_once(tmp_path):
@@ -244,10 +241,6 @@ def test_an_export_gives_ids_and_void_and_warns_of_what_it_skips(tmp_path, caplo
         16,
     )
     assert "Skipped b.jpg" in caplog.text
-    coco_json(tmp_path / "boxes/a.json", {"a.jpg": [(0, [])]})
-    picture(tmp_path / "boxes/a.jpg")
-    assert not [*read_export(tmp_path / "boxes")]
-    assert BOXES in caplog.text
 
 
 def test_masks_go_before_the_file_that_they_were_made_from(tmp_path):
