@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Collection, Mapping, Sequence
 
 from fewshot_jax.config import keys
@@ -16,7 +15,7 @@ from fewshot_jax.data.roots import given
 from fewshot_jax.data.splits import Lists, Split, SplitName
 from fewshot_jax.errors import InputError, listing, require
 from fewshot_jax.reading import layouts
-from fewshot_jax.runtime.text import printable
+from fewshot_jax.runtime.text import natural, printable
 
 _FEW_CLASSES = 3  # With no more than these, none can be spared for testing.
 _MOST_NAMED = 100  # COCO's test2017 alone has 40,670 pictures without masks.
@@ -93,14 +92,9 @@ def open_splits(settings: Settings, *names: SplitName) -> list[Split]:
 def _number_by_name(records: Records) -> dict[int, str]:
     """Numbers the classes in name order, whichever picture showed them first."""
     names = records.notes["names"]
-    order = sorted(range(len(names)), key=lambda c: _natural(spelling(names[c])))
+    order = sorted(range(len(names)), key=lambda c: natural(spelling(names[c])))
     records.renumber(order)
     return {c: names[stored] for c, stored in enumerate(order)}
-
-
-def _natural(name: str) -> tuple[str, str]:
-    """Puts `class 2` before `class 10`."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
 def _file_numbers(lists: Lists, roots: Sequence[Root]) -> dict[int, int]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from fewshot_jax.inference import looks
-from fewshot_jax.inference.supports import Supports
+from fewshot_jax.inference.supports import Shot, Supports
 from fewshot_jax.models import margins
 from fewshot_jax.models.margins import Margins
 from fewshot_jax.models.predictor import Predictor, finite
@@ -71,13 +71,18 @@ class Conditioning:
             choice = Choice(tuple((i, shots[i].keys.get(id_, ())) for i in chosen), slots[id_])
             self.classes.append(known.get(choice) or self.condition(choice))
 
-    def condition(self, choice: Choice) -> Conditioned:
+    def condition(
+        self, choice: Choice, further: Sequence[tuple[Shot, Encoded]] = ()
+    ) -> Conditioned:
+        """Any `further` shots are numbered after the supports' own."""
         size, padded = self.model.size, np.resize([i for i, _ in choice.shots], choice.slots)
+        shots = [*self.supports.shots, *(shot for shot, _ in further)]
+        encoded = self.encoded | dict(enumerate((e for _, e in further), len(self.supports.shots)))
         masks = np.zeros((1, choice.slots, size, size), bool)
         for slot, (i, keys) in enumerate(choice.shots):
-            masks[0, slot] = self.supports.shots[i].mask(keys, size)
+            masks[0, slot] = shots[i].mask(keys, size)
         valid = np.arange(choice.slots)[None] < len(choice.shots)
-        state = self.model.condition([self.encoded[i].features for i in padded], masks, valid)
+        state = self.model.condition([encoded[i].features for i in padded], masks, valid)
         return Conditioned(choice, jax.block_until_ready(state))  # One class in memory at a time.
 
     def _encode(self, numbers: Iterable[int]) -> None:

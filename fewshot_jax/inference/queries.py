@@ -62,9 +62,11 @@ def read_ahead(queries: Iterable[Any], batch: int, bands: Bands) -> Iterator[lis
                 future.result()
 
 
-def find(task: Conditioning, pictures: Sequence[Picture], tiling: Tiles) -> list[list[Found]]:
-    """Returns what the model makes of each class in each picture."""
-    plans = [_plan(task, picture, tiling) for picture in pictures]
+def find(
+    task: Conditioning, pictures: Sequence[Picture], tiling: Tiles, whole: Encoded | None = None
+) -> list[list[Found]]:
+    """Returns what the model makes of each class in each picture. A lone one may come encoded."""
+    plans = [_plan(task, picture, tiling, [whole] if whole else []) for picture in pictures]
     jobs = [
         (each, window)
         for plan in plans
@@ -94,8 +96,9 @@ def _run(task: Conditioning, jobs: Sequence[tuple[_Pass, Window]], batch: int) -
         each.canvas.add(window, [votes[channel][i] for channel in each.channels])
 
 
-def _plan(task: Conditioning, picture: Picture, tiling: Tiles) -> list[_Pass]:
-    probed: list[Encoded] = []
+def _plan(
+    task: Conditioning, picture: Picture, tiling: Tiles, probed: list[Encoded]
+) -> list[_Pass]:
     if tiling == "auto":
         counts = _counts(task, picture, probed)
     else:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fewshot_jax.errors import require
-from fewshot_jax.inference import checking, pairs, prompting, saving
+from fewshot_jax.inference import checking, pairs, prompting, saving, tracking
 from fewshot_jax.inference import queries as querying
 from fewshot_jax.inference import supports as reading
 from fewshot_jax.inference.conditioning import Conditioning
@@ -62,6 +62,22 @@ class SegmentationTask:
         )
         batches = querying.read_ahead(queries, querying.batch_size(), self._supports.reading.bands)
         return self._predictions(batches, threshold, tiles)
+
+    def track(
+        self, frames: Source | Iterable[Source], *, threshold: float = 0.5, tiles: Tiles = "auto"
+    ) -> Iterator[Prediction]:
+        """Yields a prediction for each frame, with recent confident ones as further supports.
+
+        Args:
+            frames: The path of a video, of a file of many pages or of a folder of frames, or else
+                pictures in order. If a video ends early, the error follows its last good frame.
+            threshold: As for `predict`.
+            tiles: As for `predict`.
+        """
+        check_threshold(threshold)
+        check_tiles(tiles)
+        pictures = tracking.read(frames, self._supports.reading.bands)
+        return map(tracking.Tracker(self._conditioning, threshold, tiles).predict, pictures)
 
     def add(
         self,

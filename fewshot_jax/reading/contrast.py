@@ -12,11 +12,13 @@ _OVERSHOOT = 0.15  # How far resampling takes floats past black and white.
 _SAMPLED = 1024  # Pixels along a side, which is plenty to judge by.
 
 
-def levels(pixels: Pixels, missing: float = np.nan) -> UInt8[np.ndarray, "..."]:
+def levels(
+    pixels: Pixels, missing: float = np.nan, span: tuple[float, float] | None = None
+) -> UInt8[np.ndarray, "..."]:
     """Shows as black what is `missing`, NaN or infinite. All bands get the same scale."""
     if pixels.dtype == np.uint8:
         return pixels
-    black, white = limits(pixels, missing)
+    black, white = span or limits(pixels, missing)
     known = np.where(np.isfinite(pixels) & (pixels != missing), pixels, np.float32(black))
     return _scaled(known.clip(black, white) - black, white - black)
 

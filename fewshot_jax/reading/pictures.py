@@ -13,8 +13,9 @@ from jaxtyping import Shaped, UInt8
 from PIL import ExifTags, Image, ImageCms
 
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.reading import frames
 from fewshot_jax.reading.contrast import Pixels, eight_bits, levels, limits
-from fewshot_jax.reading.scans import Scan, Undecodable, open_image
+from fewshot_jax.reading.scans import Scan, Undecodable, open_pages
 
 Source = Path | bytes | Image.Image | np.ndarray
 Bands = Sequence[int] | str | None
@@ -27,12 +28,13 @@ SUFFIXES = (
 )
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels. Scale it down, or cut it into tiles."
 _CHOOSE = "with --bands, or with data.bands in training"
+_NUMBER = "To choose one, put # and its number after the name."
 _LOG = logging.getLogger(__name__)
 
 
-def read_picture(source: Source, bands: Bands = None) -> UInt8[np.ndarray, "h w 3"]:
+def read_picture(source: Source, bands: Bands = None, name: str = "") -> UInt8[np.ndarray, "h w 3"]:
     """`bands` are those to show as red, green and blue, or the one to show as grey, from 1."""
-    name, chosen = describe(source, "picture"), check_bands(bands)
+    name, chosen = name or describe(source, "picture"), check_bands(bands)
     if isinstance(source, np.ndarray):
         return _rgb(channels_last(source, name, many=True), chosen, name, None)
     with opened(source, name) as image:
@@ -100,8 +102,8 @@ def read_pixels(source: Source, name: str) -> Shaped[np.ndarray, "h w channels"]
 
 
 def _decoded(image: Image.Image, name: str) -> Shaped[np.ndarray, "h w channels"]:
-    if (pages := image.info.get("pages", 1)) > 1:
-        _LOG.warning("%s has %d pages, and only the first is read.", name, pages)
+    if image.info.get("others"):
+        _LOG.warning("%s has several frames, and only the first is read. %s", name, _NUMBER)
     turn = pending_turn(image)
     pixels = np.atleast_3d(upright(shown(image), turn))
     require(pixels.dtype.kind in "buif", f"{name} holds {pixels.dtype} values. Give real ones.")
@@ -143,13 +145,20 @@ def check_size(shape: tuple[int, ...], name: str) -> None:
 @contextlib.contextmanager
 def opened(source: Path | bytes | Image.Image, name: str) -> Iterator[Image.Image]:
     """Decoding is lazy, so this also explains what fails inside the block."""
+    with explained(name), contextlib.ExitStack() as stack:  # An image is the caller's to close.
+        if isinstance(source, bytes):
+            source = frames.pick(open_pages(io.BytesIO(source), name), Path(), None)
+        elif isinstance(source, Path):
+            path, number = frames.split(source)
+            source = frames.pick(stack.enter_context(frames.pages(path, name)), path, number)
+        check_size((source.height, source.width), name)
+        yield source
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
     try:
-        with contextlib.ExitStack() as stack:
-            if not isinstance(source, Image.Image):  # That is the caller's to close.
-                file = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
-                source = open_image(stack.enter_context(file), name)
-            check_size((source.height, source.width), name)
-            yield source
+        yield
     except (InputError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):

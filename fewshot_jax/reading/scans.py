@@ -1,10 +1,13 @@
 """Opens what Pillow cannot, or gets wrong: TIFFs of any depth and layout, DICOM and HEIC."""
 
+import bisect
+import contextlib
 import functools
 import importlib
+import itertools
 import math
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -12,9 +15,11 @@ import tifffile
 from PIL import ExifTags, Image
 
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading.contrast import Pixels
+from fewshot_jax.reading.contrast import Pixels, levels, limits
 
 MAX_VALUES = 1_000_000_000  # Pixels times bands.
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # A JPEG's further pictures are previews and maps.
+_JUDGED = 5  # Pages, which set the contrast of a whole stack.
 
 
 class Undecodable(InputError):
@@ -40,7 +45,15 @@ class Scan(Image.Image):
         return None
 
 
-def open_image(file: IO[bytes], name: str) -> Image.Image:
+class Pages(NamedTuple):
+    """The pictures in an open file. Each is good until the next is asked for."""
+
+    size: Callable[[], int]
+    page: Callable[[int], Image.Image]  # From 0.
+    rate: float = 0  # In a second, where the file says.
+
+
+def open_pages(file: IO[bytes], name: str) -> Pages:
     """Goes by the content, since names are often wrong. Nothing is decoded yet."""
     head = file.read(132)
     file.seek(0)
@@ -48,8 +61,20 @@ def open_image(file: IO[bytes], name: str) -> Image.Image:
     if head[128:] == b"DICM" or head[:2] == b"\x08\0":
         return _dicom(file, name)
     if head[4:8] == b"ftyp" and b"hei" in head[8:40]:
-        return _extra("pillow_heif", "heic", name).HeifImageFile(file)
-    return _tiff(file, name) if head[:2] in (b"II", b"MM") else _pillow(file)
+        return _animation(_extra("pillow_heif", "heic", name).HeifImageFile(file))
+    return _stack(file, name) if head[:2] in (b"II", b"MM") else _animation(_pillow(file))
+
+
+def _animation(image: Any) -> Pages:
+    if image.format not in _ANIMATED or not image.is_animated:
+        return Pages(lambda: 1, lambda _: image)
+    rate = 1000 / duration if (duration := image.info.get("duration")) else 0
+    return Pages(lambda: image.n_frames, functools.partial(_at, image), rate)
+
+
+def _at(image: Image.Image, index: int) -> Image.Image:
+    image.seek(index)
+    return image
 
 
 def _pillow(file: IO[bytes]) -> Image.Image:
@@ -66,15 +91,51 @@ def _extra(module: str, extra: str, name: str) -> Any:
         raise InputError(f"{name} is {extra.upper()}, which needs {module}. {advice}") from None
 
 
-def _tiff(file: IO[bytes], name: str) -> Image.Image:
+def _stack(file: IO[bytes], name: str) -> Pages:
     # Microscopes spread one series over many files, and only this one is meant.
     tiff = tifffile.TiffFile(file, _multifile=False, is_mmstack=False, is_ndtiff=False)
-    series = tiff.series[0]
-    page, axes, shape = series.keyframe, series.axes.replace("C", "S"), series.shape
+    first, *others = tiff.series
+    parts = [first, *(s for s in others if not (s.keyframe.is_reduced or s.keyframe.is_mask))]
+    starts = [0, *itertools.accumulate(math.prod(_layout(series)[1]) for series in parts)]
+
+    def bare(index: int) -> Any:
+        part = bisect.bisect(starts, index) - 1
+        return _tiff(file, name, tiff, parts[part], index - starts[part])
+
+    @functools.cache
+    def span() -> tuple[float, float]:
+        """Stretched alone, an empty slice would show its noise as bright as an object."""
+        judged = np.unique(np.linspace(0, starts[-1] - 1, _JUDGED).astype(int)).tolist()
+        spans = []
+        for image in map(bare, judged):
+            with contextlib.suppress(ValueError, RuntimeError):  # It fails when its turn comes.
+                spans.append(limits(np.asarray(image), getattr(image, "missing", math.nan)))
+        return min(low for low, _ in spans), max(high for _, high in spans)
+
+    def page(index: int) -> Image.Image:
+        image = bare(index)
+        if starts[-1] > 1 and isinstance(image, Scan) and "S" not in _layout(first)[0]:
+            image.window = lambda values: levels(values, image.missing, span())
+        return image
+
+    return Pages(lambda: starts[-1], page)
+
+
+def _layout(series: Any) -> tuple[str, list[int]]:
+    """Returns the axes, with S for bands, and the lengths of those that pages lie along."""
+    axes, shape = series.axes.replace("C", "S"), series.shape
     if axes == "QYX" and shape[2] < min(*shape[:2], 32):
         axes = "YXS"  # tifffile and scikit-image save an array of bands with a page for each row.
-    kept = [axis for axis in axes if axis in "YXS"]
-    size = math.prod(n for axis, n in zip(axes, shape, strict=True) if axis in kept)
+    return axes, [1 if axis in "YXS" else n for axis, n in zip(axes, shape, strict=True)]
+
+
+def _tiff(file: IO[bytes], name: str, tiff: Any, series: Any, index: int) -> Image.Image:
+    page, shape, (axes, stacked) = series.keyframe, series.shape, _layout(series)
+    kept, size = [axis for axis in axes if axis in "YXS"], series.size // math.prod(stacked)
+    place = zip(axes, np.unravel_index(index, stacked), strict=True)
+    chosen = tuple(slice(None) if axis in kept else at for axis, at in place)
+    outer = next(i for i in range(len(shape)) if math.prod(shape[i:]) == page.size)
+    pages = np.arange(series.size // page.size).reshape(shape[:outer])[chosen[:outer]]
     sides = shape[axes.index("Y")], shape[axes.index("X")]
     require(size <= MAX_VALUES, f"{name} is past the limit of {MAX_VALUES:,} values. Cut it up.")
     require(
@@ -84,11 +145,13 @@ def _tiff(file: IO[bytes], name: str) -> Image.Image:
     )
 
     def decode() -> Pixels:
-        first = tuple(slice(None) if axis in kept else 0 for axis in axes)
-        outer = next(i for i in range(len(shape)) if math.prod(shape[i:]) == page.size)
-        pages = np.arange(series.size // page.size).reshape(shape[:outer])[first[:outer]]
-        values = tiff.asarray(pages.ravel().tolist(), series=0)
-        values = values.reshape(*pages.shape, *shape[outer:])[..., *first[outer:]]
+        if series.is_truncated:  # Past 4 GB, ImageJ lists one page, and the rest follow it.
+            kind, starts = tiff.byteorder + page.dtype.char, pages.ravel() * page.nbytes
+            read = functools.partial(tiff.filehandle.read_array, kind, page.size)
+            values = np.stack([read(series.dataoffset + int(start)) for start in starts])
+        else:
+            values = tiff.asarray(pages.ravel().tolist(), series=series)
+        values = values.reshape(*pages.shape, *shape[outer:])[..., *chosen[outer:]]
         return np.moveaxis(values, [kept.index("Y"), kept.index("X")], [0, 1]).reshape(*sides, -1)
 
     # 0 is grey from white, 1 is grey or bands, 2 is RGB and 3 is a palette. Pillow converts the
@@ -103,32 +166,30 @@ def _tiff(file: IO[bytes], name: str) -> Image.Image:
         image.missing = page.nodata if "GDAL_NODATA" in page.tags else math.nan
         image.inverted = space == 0
     else:
-        image, size = _pillow(file), page.size
-    alike = (other for other in tiff.series if not other.keyframe.is_reduced or other is series)
-    pages = sum(max(1, other.size // size) for other in alike if not other.keyframe.is_mask)
-    image.info.update(pages=pages, mapped=tiff.is_geotiff)
+        image = _at(_pillow(file), series[int(pages.flat[0])].index)
+    image.info.update(mapped=tiff.is_geotiff)
     return image
 
 
-def _dicom(file: IO[bytes], name: str) -> Image.Image:
+def _dicom(file: IO[bytes], name: str) -> Pages:
     pydicom = _extra("pydicom", "dicom", name)
     data, tools = pydicom.dcmread(file, force=True), pydicom.pixels
     require("Rows" in data, f"{name} is a DICOM file without a picture.", Undecodable)
     data.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
     space, frames = data.PhotometricInterpretation, int(data.get("NumberOfFrames") or 1)
 
-    def decode() -> Pixels:
+    def decode(index: int) -> Pixels:
         syntax = data.file_meta.TransferSyntaxUID
         # pydicom's own plugins for these are under the GPL, or abort on a damaged file.
         if syntax.keyword.startswith(("JPEGL", "JPEGExtended")) and "YBR" not in space:
             codec = imagecodecs.jpegls_decode if "LS" in syntax.keyword else imagecodecs.jpeg_decode
-            frame = pydicom.encaps.get_frame(data.PixelData, 0, number_of_frames=frames)
+            frame = pydicom.encaps.get_frame(data.PixelData, index, number_of_frames=frames)
             values = codec(frame)
             sign = data.PixelRepresentation << data.BitsStored - 1
             values = (values.astype(np.int32) % (2 * sign) ^ sign) - sign if sign else values
         else:
             try:
-                values = tools.pixel_array(data, index=0)
+                values = tools.pixel_array(data, index=index)
             except RuntimeError:
                 fault = f"{name} does not decode as {syntax.name}. Save it uncompressed."
                 raise Undecodable(fault) from None
@@ -142,7 +203,9 @@ def _dicom(file: IO[bytes], name: str) -> Image.Image:
         shares = (tools.apply_windowing(values, data) - black) / (white - black)
         return (255 * shares + 0.5).astype(np.uint8)
 
-    scan = Scan((data.Rows, data.Columns), "F", decode)
-    scan.window, scan.inverted = window if "MONO" in space else None, space == "MONOCHROME1"
-    scan.info["pages"] = frames
-    return scan
+    def page(index: int) -> Scan:
+        scan = Scan((data.Rows, data.Columns), "F", functools.partial(decode, index))
+        scan.window, scan.inverted = window if "MONO" in space else None, space == "MONOCHROME1"
+        return scan
+
+    return Pages(lambda: frames, page, 1000 / float(data.get("FrameTime") or math.inf))

@@ -17,6 +17,11 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFD", name).casefold()
 
 
+def natural(name: str) -> tuple[str, str]:
+    """A key for sorting, which puts `frame 2` before `frame 10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
 def printable(text: str) -> str:
     """Keeps text on one line, and spells out what a terminal would act on."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)

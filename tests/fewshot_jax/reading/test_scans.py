@@ -216,7 +216,7 @@ def test_channels_first_is_not_taken_for_many_bands():
 )
 def test_a_stack_gives_its_first_page_with_a_warning(caplog, source, expected):
     check(source, expected)
-    assert "has 3 pages, and only the first is read" in caplog.text
+    assert "has several frames, and only the first is read" in caplog.text
 
 
 def test_overviews_are_no_pages(caplog):

@@ -1,0 +1,105 @@
+"""Follows a task's classes through frames, with recent confident frames as further supports."""
+
+import collections
+import copy
+import dataclasses
+import functools
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import UInt
+
+from fewshot_jax.errors import require
+from fewshot_jax.inference import conditioning, queries, views
+from fewshot_jax.inference.conditioning import Choice, Conditioned, Conditioning, Encoded
+from fewshot_jax.inference.prediction import Prediction
+from fewshot_jax.inference.supports import Shot
+from fewshot_jax.inference.tiles import Tiles
+from fewshot_jax.inference.views import Picture
+from fewshot_jax.models.predictor import Predictor
+from fewshot_jax.reading import sequences
+from fewshot_jax.reading.pictures import Bands
+from fewshot_jax.runtime.files import user_path
+
+_RECENT = 2  # Frames for each class.
+
+
+def read(frames: Any, bands: Bands) -> Iterator[Picture]:
+    if isinstance(frames, str | os.PathLike):
+        path = user_path(frames)
+        files = sequences.in_order(sequences.in_folder(path)) if path.is_dir() else [path]
+        require(files, f"{path} holds no pictures. Give the folder that directly holds the frames.")
+        return _from_files(files, bands)
+    shape = getattr(frames, "shape", (0,))
+    require(
+        isinstance(frames, Iterable) and not (len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))),
+        "track takes the path of a video, a stack or a folder, or a list of pictures. For one "
+        "picture, call predict.",
+    )
+    return (queries.read(frame, bands) for frame in frames)
+
+
+def _from_files(files: Sequence[Path], bands: Bands) -> Iterator[Picture]:
+    with sequences.Reader(bands) as reader:
+        for file in files:
+            yield from map(reader.read, sequences.in_file(file)[0])
+
+
+@dataclasses.dataclass
+class _Memory:
+    """A view of an earlier frame. It is encoded only if it is still recent when it is needed."""
+
+    model: Predictor
+    shot: Shot
+    known: Encoded | None
+
+    @functools.cached_property
+    def encoded(self) -> Encoded:
+        return self.known or conditioning.encode(self.model, self.shot.view.picture)
+
+
+class Tracker:
+    """All that it keeps comes through `remember`, so that a run can carry on from its masks."""
+
+    def __init__(self, task: Conditioning, threshold: float, tiles: Tiles) -> None:
+        self._task, self._threshold, self._tiles = task, threshold, tiles
+        self._ids = [id_ for id_, _ in task.supports.legend.classes[1:]]
+        self._recent = {id_: collections.deque[_Memory](maxlen=_RECENT) for id_ in self._ids}
+        self.trusted: list[int] = []  # The classes that the latest frame is an example of.
+
+    def predict(self, picture: Picture) -> Prediction:
+        task, whole = self._task, conditioning.encode(self._task.model, picture)
+        reminded = copy.copy(task)
+        reminded.classes = [*map(self._reminded, self._ids, task.classes)]
+        (found,) = queries.find(reminded, [picture], self._tiles, whole)
+        prediction = Prediction(picture, found, task.supports.legend, self._threshold)
+        self.trusted = [id_ for id_ in self._ids if prediction.presence[id_] > 0.9]
+        self.remember(picture, prediction.labels, self.trusted, whole)
+        return prediction
+
+    def remember(
+        self,
+        picture: Picture,
+        labels: UInt[np.ndarray, "h w"],
+        trusted: Collection[int],
+        whole: Encoded | None = None,
+    ) -> None:
+        masks = {id_: mask for id_ in trusted if (mask := labels == id_).any()}
+        model, due = self._task.model, set(masks)
+        for view in views.of(picture, {**masks}, model.size):
+            shot = Shot(view, -1, {id_: (id_,) for id_ in masks}, frozenset(due))
+            memory = _Memory(model, shot, whole if view.side == max(labels.shape) else None)
+            for id_ in due & {*view.subjects}:  # The first window of each class is enough.
+                self._recent[id_].append(memory)
+            due -= {*view.subjects}
+
+    def _reminded(self, id_: int, labelled: Conditioned) -> Conditioned:
+        if not (recent := self._recent[id_]):
+            return labelled
+        first, own = len(self._task.supports.shots), labelled.choice.shots
+        shots = *own, *((first + i, (id_,)) for i in range(len(recent)))
+        further = [(memory.shot, memory.encoded) for memory in recent]
+        return self._task.condition(Choice(shots, len(own) + _RECENT), further)
