@@ -77,7 +77,7 @@ class SegmentationTask:
         check_threshold(threshold)
         check_tiles(tiles)
         pictures = tracking.read(frames, self._supports.reading.bands)
-        return map(tracking.Tracker(self._conditioning, threshold, tiles).predict, pictures)
+        return map(self._tracker(threshold, tiles).predict, pictures)
 
     def add(
         self,
@@ -107,6 +107,9 @@ class SegmentationTask:
     def leave_one_out(self) -> checking.LeaveOneOut | None:
         """How well the supports predict each other, or None if no class is in two of them."""
         return checking.leave_one_out(self._conditioning)
+
+    def _tracker(self, threshold: float, tiles: Tiles) -> tracking.Tracker:
+        return tracking.Tracker(self._conditioning, threshold, tiles)
 
     def _predictions(
         self, batches: Iterable[Sequence[Picture]], threshold: float, tiles: Tiles

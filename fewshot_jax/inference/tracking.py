@@ -21,6 +21,7 @@ from fewshot_jax.inference.tiles import Tiles
 from fewshot_jax.inference.views import Picture
 from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.reading import sequences
+from fewshot_jax.reading.masks import Key, Mask
 from fewshot_jax.reading.pictures import Bands
 from fewshot_jax.runtime.files import user_path
 
@@ -87,14 +88,14 @@ class Tracker:
         trusted: Collection[int],
         whole: Encoded | None = None,
     ) -> None:
-        masks = {id_: mask for id_ in trusted if (mask := labels == id_).any()}
-        model, due = self._task.model, set(masks)
-        for view in views.of(picture, {**masks}, model.size):
-            shot = Shot(view, -1, {id_: (id_,) for id_ in masks}, frozenset(due))
+        masks: dict[Key, Mask] = {id_: mask for id_ in trusted if (mask := labels == id_).any()}
+        model, due = self._task.model, set(trusted)
+        for view in views.of(picture, masks, model.size):
+            shot = Shot(view, -1, {id_: (id_,) for id_ in trusted}, frozenset())
             memory = _Memory(model, shot, whole if view.side == max(labels.shape) else None)
-            for id_ in due & {*view.subjects}:  # The first window of each class is enough.
+            for id_ in due.intersection(view.subjects):  # The first window of each class is enough.
                 self._recent[id_].append(memory)
-            due -= {*view.subjects}
+            due.difference_update(view.subjects)
 
     def _reminded(self, id_: int, labelled: Conditioned) -> Conditioned:
         if not (recent := self._recent[id_]):

@@ -1,26 +1,23 @@
 """`fewshot segment`: masks for new pictures, from a few labelled ones."""
 
 import argparse
-import contextlib
 import io
 import logging
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from fewshot_jax import exports
-from fewshot_jax.commands.segment import outputs, queries, sheet
+from fewshot_jax.commands.segment import clips, loop, outputs, queries, sheet
 from fewshot_jax.commands.segment.options import parse
-from fewshot_jax.commands.segment.queries import Query
 from fewshot_jax.commands.segment.run import Run, task_digest
-from fewshot_jax.errors import InputError, listing, require
+from fewshot_jax.errors import listing, require
 from fewshot_jax.inference import saving, supports
 from fewshot_jax.inference.supports import Supports
 from fewshot_jax.models import locating
-from fewshot_jax.reading.pictures import picture_shape, read_picture
+from fewshot_jax.reading import frames
 from fewshot_jax.runtime import stopping
-from fewshot_jax.runtime.files import Location, content_digest
+from fewshot_jax.runtime.files import Location
 from fewshot_jax.runtime.results import Results
 from fewshot_jax.runtime.text import printable
 
@@ -47,14 +44,16 @@ def main(arguments: Sequence[str]) -> None:
     how = {"threshold": options.threshold, "tiles": options.tiles}
     task = task_digest(model, read, how)
     wanted = outputs.Wanted(options.probabilities, options.formats)
+    stills, rows = clips.gather(paths, options.track)
+    paths = [*stills, *(path for clip in rows for path in clip.frames)]
     with stopping.at_once(), results:
         # What earlier runs exported may be replaced or removed too, even without its flag.
         earlier = {(out / name).parent for group in results.groups.values() for name in group.files}
         queries.check_apart(inputs, sorted(earlier))
-        with Run(results, task, read.legend, paths, wanted) as run:
+        with Run(results, task, read.legend, paths, wanted, rows) as run:
             if options.save_task:
                 saving.save(options.save_task, read)
-            done = _segment_all(run, model, read, how)
+            done = loop.Loop(run, model, read, how).segment_all()
     if len(run.entries) > 1:
         first = sheet.ranked(run.entries)[:_LISTED]
         lines = listing([printable(f"{e['uncertainty']:.2f}  {e['query']}") for e in first])
@@ -78,7 +77,7 @@ def _inputs(options: argparse.Namespace) -> tuple[list[Path], list[Path]]:
         if any(path.is_dir() and queries.lies_in(path, export.root) for path in options.queries):
             masks += export.annotations(options.mask_kind or "auto")
     paths = queries.expand(options.queries, masks)
-    return paths, [*given, *paths]
+    return paths, [frames.split(path)[0] for path in (*given, *paths)]
 
 
 def _read_supports(options: argparse.Namespace, size: int) -> Supports:
@@ -108,39 +107,3 @@ def _check_no_task_is_lost(folder: Location, new: Supports) -> None:
         f"The task in {folder} has supports that would be lost. Pass it as --task to add to it, "
         "give another --save-task, or pass --overwrite to replace it.",
     )
-
-
-def _segment_all(run: Run, model: Location, read: Supports, how: Mapping[str, Any]) -> int:
-    """Returns how many queries have a result. The model loads at the first that needs it."""
-    if earlier := len(run.queries) - run.remaining:
-        _LOG.info("An earlier run has done %d of the %d queries.", earlier, len(run.queries))
-    names, done, task = dict(read.legend.classes), 0, None
-    for query in run.queries:
-        if not run.entry(query):
-            digest = picture = None
-            with _skipped_on_fault(run, query):
-                if query.path.is_file():  # Refuses a huge one before it is hashed.
-                    picture_shape(query.path)
-                digest = content_digest(query.path)
-                picture = read_picture(query.path, read.reading.bands)
-            if picture is not None:
-                from fewshot_jax.commands.segment import work
-
-                task = task or work.condition(model, read)
-                with _skipped_on_fault(run, query):
-                    run.add(query, digest, task.predict(picture, **how))
-            run.keep_up()
-        if entry := run.entry(query):
-            scores = (f"{names[c['id']]} {c['presence']:.2f}" for c in entry["classes"])
-            print(printable(f"{query.path}: presence of {', '.join(scores)}"), flush=True)
-            done += 1
-    return done
-
-
-@contextlib.contextmanager
-def _skipped_on_fault(run: Run, query: Query) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OSError) as error:
-        _LOG.error("%s", printable(f"Skipped {query.path}: {error}"))
-        run.add_failure(query, error)

@@ -17,6 +17,7 @@ from fewshot_jax.runtime.results import OVERWRITE_HELP
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
 
 _EXPORTS = {"coco": "coco.json", "cvat": "cvat.xml", "yolo": "yolo/", "labelme": "labelme/"}
+_QUERY = "a picture, a folder, a video or a stack; FILE#N is frame N, here and in a support"
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -45,7 +46,7 @@ def _parser() -> Parser:
         "DIR/STEM.png, a palette PNG of labels, and DIR/overlays/STEM.jpg for each query.",
     )
     add = parser.add_argument
-    add("queries", nargs="+", type=local_path, metavar="QUERY", help="a picture, or a folder")
+    add("queries", nargs="+", type=local_path, metavar="QUERY", help=_QUERY)
     add(
         "--support",
         action="append",
@@ -108,6 +109,11 @@ def _parser() -> Parser:
         default="auto",
         metavar="auto|off|N",
         help="N makes a tile's side 1/N of the query's longer side (default: auto)",
+    )
+    add(
+        "--track",
+        action=argparse.BooleanOptionalAction,
+        help="lets each frame help with the next (default: in videos and stacks, not in folders)",
     )
     add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
     for name, written in _EXPORTS.items():

@@ -4,15 +4,16 @@ import collections
 import itertools
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fewshot_jax.commands.segment import outputs
 from fewshot_jax.errors import require
-from fewshot_jax.reading.pictures import SUFFIXES
-from fewshot_jax.runtime.files import content_digest
+from fewshot_jax.reading import frames, sequences
 from fewshot_jax.runtime.text import encodable, folded
+
+Digest = Callable[[Path], str | None]
 
 _LOG = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def expand(paths: Sequence[Path], masks: Collection[Path]) -> list[Path]:
         for query in _pictures(path, skipped) if path.is_dir() else [path]:
             queries.setdefault(_place(query), query)
     require(
-        any(query.exists() for query in queries.values()),
+        any(frames.split(query)[0].exists() for query in queries.values()),
         f"There is no picture to segment at {', '.join(map(str, paths))}. Check the path: give "
         "pictures, or the folders that directly hold them.",
     )
@@ -70,43 +71,53 @@ def lies_in(path: Path, folder: Path) -> bool:
     return folder.is_dir() and any(place.is_dir() and place.samefile(folder) for place in places)
 
 
-def with_stems(paths: Sequence[Path], earlier: Mapping[Query, str | None]) -> list[Query]:
+def with_stems(
+    paths: Sequence[Path], earlier: Mapping[Query, str | None], digest: Digest
+) -> list[Query]:
     """The first query with a stem keeps it, also across runs. Later ones get -2, -3 and so on.
 
     `earlier` has the queries whose results are in the folder, with their pictures' digests.
     """
-    stems = _recorded(paths, earlier)
+    stems = _recorded(paths, earlier, digest)
     taken = {folded(query.stem) for query in earlier}
-    reserved = taken | {folded(path.stem) for path in paths}
+    reserved = taken | {folded(_stem(path)) for path in paths}
     numbers = collections.defaultdict[str, Iterator[int]](lambda: itertools.count(2))
     for path in (path for path in paths if path not in stems):
-        stem, key = path.stem, folded(path.stem)
+        key = folded(stem := _stem(path))
         if key in taken:
             stem += next(f"-{n}" for n in numbers[key] if f"{key}-{n}" not in reserved)
-            _LOG.warning("%s shares its stem with another query, so it gets %s.png.", path, stem)
+            if frames.split(path)[1] in (None, 1):  # Once for a whole video.
+                _LOG.warning(
+                    "%s shares its stem with another query, so it gets %s.png.", path, stem
+                )
         taken.add(key)
         stems[path] = stem
     return [Query(path, stems[path]) for path in paths]
 
 
-def _recorded(paths: Sequence[Path], earlier: Mapping[Query, str | None]) -> dict[Path, str]:
+def _recorded(
+    paths: Sequence[Path], earlier: Mapping[Query, str | None], digest: Digest
+) -> dict[Path, str]:
     """Knows a query by its place, or else, since pictures move, by its name and content."""
     placed = {encodable(_place(query.path)): query for query in earlier}
     stems = {p: placed.pop(at).stem for p in paths if (at := encodable(_place(p))) in placed}
     moved = collections.defaultdict(list)
     for query in placed.values():
-        moved[query.path.stem, earlier[query]].append(query.stem)
+        moved[_stem(query.path), earlier[query]].append(query.stem)
     for path in (path for path in paths if placed and path not in stems):
-        if found := moved[encodable(path.stem), content_digest(path)]:
+        if found := moved[encodable(_stem(path)), digest(path)]:
             stems[path] = found.pop(0)
     return stems
 
 
+def _stem(path: Path) -> str:
+    file, number = frames.split(path)
+    return path.stem if number is None else f"{file.stem}_{number:06}"
+
+
 def _pictures(folder: Path, skipped: Collection[Path]) -> list[Path]:
-    visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    found = [path for path in visible if path.suffix.lower() in SUFFIXES and not path.is_dir()]
-    if not found:
-        _LOG.warning("%s holds no pictures. Its subfolders are not searched.", folder)
+    if not (found := sequences.in_folder(folder)):
+        _LOG.warning("%s holds no pictures. Its subfolders and videos are left out.", folder)
     return [path for path in found if _place(path) not in skipped]
 
 

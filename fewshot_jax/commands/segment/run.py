@@ -13,9 +13,11 @@ from posixpath import dirname
 from typing import Any, Self
 
 from fewshot_jax import exports
-from fewshot_jax.commands.segment import outputs, queries, sheet
+from fewshot_jax.commands.segment import outputs, queries, reels, sheet
+from fewshot_jax.commands.segment.clips import Clip
 from fewshot_jax.commands.segment.outputs import PREDICTIONS, SHARED, Entry, Wanted
 from fewshot_jax.commands.segment.queries import Query
+from fewshot_jax.commands.segment.reels import Reel
 from fewshot_jax.commands.segment.sheet import SHEET
 from fewshot_jax.inference.classes import Legend
 from fewshot_jax.inference.prediction import Prediction
@@ -38,10 +40,19 @@ class Run(contextlib.AbstractContextManager["Run"]):
     """Refuses a folder where work would be lost, and changes none before its first result."""
 
     def __init__(
-        self, results: Results, task: str, legend: Legend, paths: Sequence[Path], wanted: Wanted
+        self,
+        results: Results,
+        task: str,
+        legend: Legend,
+        paths: Sequence[Path],
+        wanted: Wanted,
+        clips: Sequence[Clip] = (),
     ) -> None:
         self._results, self._task, self._legend = results, task, legend
-        self.queries = queries.with_stems(paths, self._earlier())
+        self.out = results.out
+        self._frames = {path: digest for clip in clips for path, digest in clip.digests().items()}
+        self.queries = queries.with_stems(paths, self._earlier(), self.digest)
+        self.reels = reels.named(clips, self.queries, results.groups)
         self._queries = {query.key: query for query in self.queries}
         # An export of the same task would otherwise fall behind the masks.
         formats = wanted.formats.union(filter(self._is_exported, exports.FORMATS))
@@ -49,6 +60,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self._version = metadata.version("fewshot-jax")
         self._summaries = [PREDICTIONS, *(SHARED[f] for f in SHARED if f in formats), SHEET]
         self._done = {key for key, query in self._queries.items() if self._stands(query)}
+        self._joined = {reel.key for reel in self.reels if self._is_joined(reel)}
         self._kept = [key for key in self._others() if self._same_task(key) and self._has_mask(key)]
         self._unrecorded = [] if PREDICTIONS in results.groups else self._listed()
         self._failed: list[dict[str, str]] = []
@@ -58,6 +70,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         results = self._results
         due = [query for key, query in self._queries.items() if key not in self._done]
         names = [name for query in due for name in self._names(query)]
+        names += [name for reel in self.reels for name in reel.names]
         others = [results.groups[key] for key in self._others() if not self._same_task(key)]
         stale = [name for group in others for name in group.files if results.is_ours(name)]
         results.claim([*names, *self._summaries, *self._unrecorded], stale)
@@ -85,15 +98,31 @@ class Run(contextlib.AbstractContextManager["Run"]):
         """Returns what is listed of a query that is done."""
         return self._entry(query.key) if query.key in self._done else None
 
-    def add(self, query: Query, picture: str | None, prediction: Prediction) -> None:
-        """`picture` is the query's `content_digest`, from before it was read."""
+    def digest(self, path: Path) -> str | None:
+        return self._frames.get(path) or files.content_digest(path)
+
+    def add(
+        self, query: Query, picture: str | None, prediction: Prediction, trusted: list[int] | None
+    ) -> None:
+        """`picture` is the query's `digest`, from before it was read. `trusted` is a tracker's."""
         entry = outputs.entry(query.path, query.stem, prediction)
+        entry |= {} if trusted is None else {"trusted": trusted}
         contents = outputs.contents(query.stem, query.path, prediction, entry, self._wanted)
         note = {"task": self._task, "picture": picture, "version": self._version, "entry": entry}
         with stopping.deferred():
             self._begin()
             self._results.store(query.key, contents, note)
             self._done.add(query.key)
+
+    def join(self, reel: Reel) -> list[str]:
+        """Writes the files that are about a whole clip, unless they stand. Returns their names."""
+        done = [query for query in reel.queries if query.key in self._done]
+        if reel.key in self._joined or not done:
+            return []
+        self._begin()
+        contents = reel.contents(self.out, done)
+        self._results.store(reel.key, contents, self._reel_note(reel))
+        return [*contents]
 
     def add_failure(self, query: Query, error: Exception) -> None:
         self._failed.append({"query": encodable(query.path), "error": encodable(error)})
@@ -114,6 +143,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
             self._entry(key)["query"] = encodable(self._queries[key].path)
         self._summarise()
         outdated = [key for key in self._queries if key not in self._done]
+        outdated += [reel.key for reel in self.reels if reel.key not in self._joined]
         stale = [key for key in self._others() if not self._same_task(key)]
         unwanted = [name for name in SHARED.values() if name not in self._summaries]
         for key in [SHEET, *unwanted, *stale, *outdated]:
@@ -145,7 +175,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
 
     def _others(self) -> list[str]:
         """Returns the keys of earlier results that this run has no query for."""
-        own = {PREDICTIONS, SHEET, *SHARED.values(), *self._queries}
+        own = {PREDICTIONS, SHEET, *SHARED.values(), *self._queries, *(r.key for r in self.reels)}
         return [key for key in self._results.groups if key not in own]
 
     def _same_task(self, key: str) -> bool:
@@ -163,7 +193,20 @@ class Run(contextlib.AbstractContextManager["Run"]):
         return outputs.names(query.stem, query.path, self._wanted)
 
     def _has_mask(self, key: str) -> bool:
-        return self._results.exists(self._entry(key)["labels"])
+        entry = self._results.groups[key].note.get("entry")
+        return bool(entry and self._results.exists(entry["labels"]))
+
+    def _reel_note(self, reel: Reel) -> dict[str, Any]:
+        frames = files.digest([(query.key, self.digest(query.path)) for query in reel.queries])
+        return {"task": self._task, "first": reel.queries[0].key, "frames": frames}
+
+    def _is_joined(self, reel: Reel) -> bool:
+        return (
+            self._same_task(reel.key)
+            and self._results.groups[reel.key].note == self._reel_note(reel)
+            and all(query.key in self._done for query in reel.queries)
+            and all(map(self._results.is_ours, reel.names))
+        )
 
     def _stands(self, query: Query) -> bool:
         if not self._same_task(query.key):
@@ -173,7 +216,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
             note["version"] == self._version
             and written.keys() >= set(self._names(query))
             and note["picture"] is not None
-            and note["picture"] == files.content_digest(query.path)
+            and note["picture"] == self.digest(query.path)
             and all(map(self._results.is_ours, written))
         )
 

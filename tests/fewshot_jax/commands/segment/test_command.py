@@ -132,7 +132,7 @@ def test_output_stems_differ_on_every_file_system():
     for _ in range(100):
         stems = rng.choice(["é", "É", "e\u0301", "é-2", "É-3", "é-2-2"], 8)
         paths = [Path(f"{i}/{stem}.jpg") for i, stem in enumerate(stems)]
-        given = [query.stem for query in queries.with_stems(paths, {})]
+        given = [query.stem for query in queries.with_stems(paths, {}, str)]
         assert given[0] == stems[0]
         assert len({stem.lower().replace("e\u0301", "é") for stem in given}) == 8
 

@@ -1,0 +1,41 @@
+"""Tracking, on a square whose colour fades too far for its first frame alone to find it."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from fewshot_jax.errors import InputError
+from tests.fewshot_jax.inference.fakes import BLUE, SIZE, Colours, segmenter
+
+
+def scene(step, red=None):
+    picture, mask = np.full((SIZE, SIZE, 3), BLUE, np.uint8), np.zeros((SIZE, SIZE), np.uint8)
+    place = np.s_[8:24, 2 + 2 * step : 18 + 2 * step]
+    picture[place], mask[place] = (250 - 40 * step if red is None else red, 200, 20), 1
+    return picture, mask
+
+
+FRAMES, MASKS = map(np.array, zip(*map(scene, range(5)), strict=True))
+pooling = functools.cache(lambda: segmenter(Colours(takes_negatives=True, pools=True)))
+
+
+def task():
+    return pooling().condition([scene(0)])
+
+
+def test_recent_frames_find_what_the_labelled_one_alone_loses():
+    np.testing.assert_array_equal([p.labels for p in task().track(FRAMES)], MASKS)
+    assert not task().predict(FRAMES[2]).labels.any()
+
+
+def test_frames_are_taken_one_at_a_time():
+    frames = iter(FRAMES)
+    next(task().track(frames))
+    assert len([*frames]) == 4
+
+
+@pytest.mark.parametrize("frames", [FRAMES[0], MASKS[0], 3, None])
+def test_one_picture_is_no_video(frames):
+    with pytest.raises(InputError, match="For one picture"):
+        task().track(frames)
