@@ -26,6 +26,7 @@ nav:
       - install.md
       - check.md
       - segment.md
+      - video.md
       - exports.md
       - own-data.md
       - training.md

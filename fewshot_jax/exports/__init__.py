@@ -4,6 +4,7 @@ Nothing here writes to disk. Each function returns contents by their path in the
 be read once, so that the caller decides what may be replaced.
 """
 
+import functools
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ SHARED: dict[str, tuple[str, Callable[[Classes, Iterable[Picture]], Iterator[byt
     "cvat": ("cvat.xml", cvat.document),
     "yolo": ("yolo/data.yaml", yolo.settings),
     "areas": ("areas.csv", areas.table),
+    "objects": ("objects.csv", areas.objects),  # With it, each region is one object.
 }
 # Where a format has a copy of each picture and its labels, their suffix, and their writer.
 _OWN = {
@@ -48,7 +50,9 @@ def shared_files(
     formats: Collection[str], classes: Classes, pictures: Iterable[Picture]
 ) -> dict[str, Content]:
     """Each file goes through `pictures` once, so several formats need more than an iterator."""
-    return {name: write(classes, pictures) for f, (name, write) in SHARED.items() if f in formats}
+    counted = {"areas": functools.partial(areas.table, counted="objects" in formats)}
+    writers = {name: counted.get(f, write) for f, (name, write) in SHARED.items() if f in formats}
+    return {name: write(classes, pictures) for name, write in writers.items()}
 
 
 def own_names(formats: Collection[str], stem: str, source: Path | None) -> list[str]:

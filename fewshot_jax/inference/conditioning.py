@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import UInt8
 
-from fewshot_jax.inference import looks
+from fewshot_jax.inference import looks, objects
 from fewshot_jax.inference.supports import Shot, Supports
 from fewshot_jax.models import margins
 from fewshot_jax.models.margins import Margins
@@ -54,6 +54,7 @@ class Conditioning:
         self, model: Predictor, supports: Supports, earlier: "Conditioning | None" = None
     ) -> None:
         self.model, self.supports = model, supports
+        self.examples = objects.Examples(supports)
         self.encoded: dict[int, Encoded] = dict(earlier.encoded) if earlier else {}
         ids, shots = [id_ for id_, _ in supports.legend.classes[1:]], supports.shots
         most = max(_NEGATIVES // len(ids), 1) if model.takes_negatives else 0

@@ -1,11 +1,11 @@
 """Shows labels: as an image of ids, over their picture, and in a notebook."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
-from jaxtyping import UInt, UInt8
+from jaxtyping import Bool, UInt, UInt8
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from fewshot_jax.inference.classes import Legend
@@ -30,12 +30,22 @@ def label_image(labels: Labels, legend: Legend) -> Image.Image:
 def overlay(picture: Picture, labels: Labels, legend: Legend) -> Image.Image:
     """Tints each class and outlines it in white, so that it shows on any colour."""
     image = Image.fromarray(picture)
-    kernel = np.ones((3 + 2 * (max(labels.shape) // 1500),) * 2, np.uint8)
     for id_, _ in legend.classes[1:]:
         if (mask := (labels == id_).view(np.uint8)).any():
             image.paste(legend.colour(id_), mask=Image.fromarray(mask * 128))
-            image.paste("white", mask=Image.fromarray((mask - cv2.erode(mask, kernel)) * 255))
+            image.paste("white", mask=Image.fromarray((mask - cv2.erode(mask, _pen(image))) * 255))
     return image
+
+
+def outline(image: Image.Image, inside: Bool[np.ndarray, "h w"], origin: Sequence[int]) -> None:
+    """Outlines one object, whose box is `inside` and has its top left corner at `origin`."""
+    mask = inside.view(np.uint8)
+    core = cv2.erode(mask, _pen(image), borderValue=(0,))
+    image.paste("white", (origin[0], origin[1]), Image.fromarray((mask - core) * 255))
+
+
+def _pen(image: Image.Image) -> UInt8[np.ndarray, "side side"]:
+    return np.ones((3 + 2 * (max(image.size) // 1500),) * 2, np.uint8)
 
 
 def preview(

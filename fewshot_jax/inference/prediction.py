@@ -10,8 +10,8 @@ from jaxtyping import Float, UInt, UInt8
 from PIL import Image
 
 from fewshot_jax.errors import require
-from fewshot_jax.inference import drawing, voting
-from fewshot_jax.inference.classes import Class, Legend
+from fewshot_jax.inference import drawing, objects, voting
+from fewshot_jax.inference.classes import Class
 from fewshot_jax.inference.voting import Found
 
 
@@ -37,12 +37,12 @@ class Prediction:
         self,
         picture: UInt8[np.ndarray, "h w 3"],
         found: Sequence[Found],
-        legend: Legend,
+        examples: objects.Examples,
         threshold: float,
     ) -> None:
-        self._picture, self._legend = picture, legend
+        self._picture, self._examples, self._legend = picture, examples, examples.supports.legend
         self._margins = [each.margins for each in found]
-        self.classes: tuple[Class, ...] = legend.classes
+        self.classes: tuple[Class, ...] = self._legend.classes
         self.presence: dict[int, float] = {
             id_: voting.presence(voting.mean_probability(votes), share)
             for (id_, _), (votes, share) in zip(self.classes[1:], found, strict=True)
@@ -63,12 +63,28 @@ class Prediction:
             top += len(strip)
         return whole
 
+    def instances(self) -> list[objects.Instance]:
+        """Returns the objects, by class and from the largest down. Those that touch come apart."""
+        return [*self._instances]
+
+    @functools.cached_property
+    def _instances(self) -> list[objects.Instance]:
+        own = np.concatenate([strip[..., 1:].max(-1) for strip in self._strips()])  # Of its label.
+        found = []
+        for id_, _ in self.classes[1:]:
+            if (mask := self.labels == id_).any():
+                found += objects.of(id_, mask, own, self._examples.of(id_))
+        return found
+
     # For `outputs`. The underscores keep these two out of the public surface.
     def _strips(self) -> Iterator[Float[np.ndarray, "strip w channels"]]:
         return voting.strips(self._margins, *self._picture.shape[:2])
 
-    def _overlay(self) -> Image.Image:
-        return drawing.overlay(self._picture, self.labels, self._legend)
+    def _overlay(self, counted: bool = False) -> Image.Image:
+        image = drawing.overlay(self._picture, self.labels, self._legend)
+        for each in self._instances if counted else ():
+            drawing.outline(image, each._inside, each.box[:2])
+        return image
 
     def _repr_png_(self) -> bytes:
         return drawing.preview(self._picture, self.labels, self._legend, self.presence)

@@ -117,7 +117,7 @@ class SegmentationTask:
         for pictures in batches:
             found = querying.find(self._conditioning, pictures, tiles)
             for picture, each in zip(pictures, found, strict=True):
-                yield Prediction(picture, each, self._supports.legend, threshold)
+                yield Prediction(picture, each, self._conditioning.examples, threshold)
 
 
 class Segmenter:

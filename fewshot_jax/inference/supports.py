@@ -57,6 +57,11 @@ class Supports(NamedTuple):
         """Returns a shot of each support that shows the class."""
         return [*{shot.support: shot for shot in self.shots if id_ in shot.subjects}.values()]
 
+    def masks(self, id_: int) -> Iterator[Bool[np.ndarray, "_h _w"]]:
+        """Yields the class's mask in each of those shots."""
+        for shot in self.showing(id_):
+            yield np.logical_or.reduce([shot.view.masks[key] for key in shot.keys[id_]])
+
     @property
     def digest(self) -> str:
         """Identifies all that decides a result, but for the model and the query."""

@@ -23,6 +23,7 @@ from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.reading import sequences
 from fewshot_jax.reading.masks import Key, Mask
 from fewshot_jax.reading.pictures import Bands
+from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime.files import user_path
 
 _RECENT = 2  # Frames for each class.
@@ -63,7 +64,7 @@ class _Memory:
 
 
 class Tracker:
-    """All that it keeps comes through `remember`, so that a run can carry on from its masks."""
+    """All that it keeps follows from the frames' results, so that a run can carry on from those."""
 
     def __init__(self, task: Conditioning, threshold: float, tiles: Tiles) -> None:
         self._task, self._threshold, self._tiles = task, threshold, tiles
@@ -73,20 +74,37 @@ class Tracker:
 
     def predict(self, picture: Picture) -> Prediction:
         task, whole = self._task, conditioning.encode(self._task.model, picture)
+        self._start_afresh_if_labelled(picture)
         reminded = copy.copy(task)
         reminded.classes = [*map(self._reminded, self._ids, task.classes)]
         (found,) = queries.find(reminded, [picture], self._tiles, whole)
-        prediction = Prediction(picture, found, task.supports.legend, self._threshold)
+        prediction = Prediction(picture, found, task.examples, self._threshold)
         self.trusted = [id_ for id_ in self._ids if prediction.presence[id_] > 0.9]
-        self.remember(picture, prediction.labels, self.trusted, whole)
+        self._keep(picture, prediction.labels, self.trusted, whole)
         return prediction
 
     def remember(
+        self, picture: Picture, labels: UInt[np.ndarray, "h w"], trusted: Collection[int]
+    ) -> None:
+        """Stands for `predict` on a frame whose result is known."""
+        self._start_afresh_if_labelled(picture)
+        self._keep(picture, labels, trusted, None)
+
+    def _start_afresh_if_labelled(self, picture: Picture) -> None:
+        """A correction would otherwise be outvoted by the wrong frames just before it."""
+        # A support is kept whole, cropped or squashed, so all its rows are among these.
+        rows = picture.tobytes() + squash_picture(picture, self._task.model.size).tobytes()
+        shots = self._task.supports.shots
+        if any(all(row.tobytes() in rows for row in shot.view.picture) for shot in shots):
+            for recent in self._recent.values():
+                recent.clear()
+
+    def _keep(
         self,
         picture: Picture,
         labels: UInt[np.ndarray, "h w"],
         trusted: Collection[int],
-        whole: Encoded | None = None,
+        whole: Encoded | None,
     ) -> None:
         masks: dict[Key, Mask] = {id_: mask for id_ in trusted if (mask := labels == id_).any()}
         model, due = self._task.model, set(trusted)

@@ -42,7 +42,7 @@ def main(arguments: Sequence[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
     how = {"threshold": options.threshold, "tiles": options.tiles}
-    task = task_digest(model, read, how)
+    task = task_digest(model, read, how | ({"instances": True} if options.instances else {}))
     wanted = outputs.Wanted(options.probabilities, options.formats)
     stills, rows = clips.gather(paths, options.track)
     paths = [*stills, *(path for clip in rows for path in clip.frames)]

@@ -30,6 +30,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error("--layout, --pictures and --masks describe a --supports EXPORT")
     options.supports = [Export(root, options.layout, stated) for root in options.supports]
     options.formats = frozenset(["areas", *(f for f in _EXPORTS if getattr(options, f))])
+    options.formats |= {"objects"} if options.instances else set()
     options.bands = check_bands(options.bands)
     names = options.name
     require(len(dict(names)) == len(set(names)), "--name gives a class two names. Keep one.")
@@ -115,6 +116,7 @@ def _parser() -> Parser:
         action=argparse.BooleanOptionalAction,
         help="lets each frame help with the next (default: in videos and stacks, not in folders)",
     )
+    add("--instances", action="store_true", help="tells objects apart, counts and exports each")
     add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
     for name, written in _EXPORTS.items():
         add(f"--{name}", action="store_true", help=f"also writes DIR/{written}")

@@ -31,7 +31,11 @@ class Wanted(NamedTuple):
     """The files that are written beside the masks and overlays."""
 
     probabilities: bool
-    formats: frozenset[str] = frozenset()  # Of `exports.FORMATS`.
+    formats: frozenset[str] = frozenset()  # Of `exports.FORMATS`, and "objects".
+
+    @property
+    def counted(self) -> bool:
+        return "objects" in self.formats
 
 
 def check(legend: Legend) -> None:
@@ -61,7 +65,7 @@ def contents(
     stem: str, query: Path, prediction: Prediction, entry: Entry, wanted: Wanted
 ) -> dict[str, Content]:
     legend, pixels = prediction._legend, prediction._picture
-    overlay = drawing.encode(prediction._overlay(), "JPEG")
+    overlay = drawing.encode(prediction._overlay(wanted.counted), "JPEG")
     mask = drawing.encode(drawing.label_image(prediction.labels, legend), "PNG")
     classes, picture = dict(legend.classes[1:]), _picture(stem, entry)
     exported = exports.own_files(wanted.formats, classes, picture, stem, query, pixels)
@@ -69,7 +73,7 @@ def contents(
     return dict(zip(names(stem, query, wanted), made, strict=True))
 
 
-def entry(query: Path, stem: str, prediction: Prediction) -> Entry:
+def entry(query: Path, stem: str, prediction: Prediction, counted: bool = False) -> Entry:
     found: list[dict[str, Any]] = [
         {"id": id_, "presence": score, "pixels": int((prediction.labels == id_).sum())}
         for id_, score in prediction.presence.items()
@@ -77,8 +81,13 @@ def entry(query: Path, stem: str, prediction: Prediction) -> Entry:
     listed: Entry = {"query": encodable(query), "labels": mask_name(stem), "classes": found}
     listed["uncertainty"] = prediction.uncertainty
     listed["size"] = prediction.labels.shape
-    listed["regions"] = exports.by_class(prediction.labels, prediction.presence)
-    return listed
+    if not counted:
+        return listed | {"regions": exports.by_class(prediction.labels, prediction.presence)}
+    objects = prediction.instances()
+    for each in found:
+        each["objects"] = sum(one.class_id == each["id"] for one in objects)
+    regions = [exports.Region.of(o.class_id, o._inside, o.score, o.box[:2]) for o in objects]
+    return listed | {"regions": regions}
 
 
 def predictions(

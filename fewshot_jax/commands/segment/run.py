@@ -105,7 +105,7 @@ class Run(contextlib.AbstractContextManager["Run"]):
         self, query: Query, picture: str | None, prediction: Prediction, trusted: list[int] | None
     ) -> None:
         """`picture` is the query's `digest`, from before it was read. `trusted` is a tracker's."""
-        entry = outputs.entry(query.path, query.stem, prediction)
+        entry = outputs.entry(query.path, query.stem, prediction, self._wanted.counted)
         entry |= {} if trusted is None else {"trusted": trusted}
         contents = outputs.contents(query.stem, query.path, prediction, entry, self._wanted)
         note = {"task": self._task, "picture": picture, "version": self._version, "entry": entry}

@@ -169,8 +169,8 @@ def test_areas_count_overlaps_once_and_list_absent_classes():
     picture = Picture("a.jpg", (4, 5), [Region.of(2, block), Region.of(2, block, origin=(1, 0))])
     text = b"".join(areas.table({2: "cell", 3: "猫"}, [picture], counted=True)).decode()
     assert text == (
-        "\ufeffpicture,class_id,class,pixels,percent,objects\r\n"
-        "a.jpg,2,cell,6,30.0000,2\r\na.jpg,3,猫,0,0.0000,0\r\n"
+        "\ufeffpicture,class_id,class,pixels,percent,objects,object_pixels\r\n"
+        "a.jpg,2,cell,6,30.0000,2,4 4\r\na.jpg,3,猫,0,0.0000,0,\r\n"
     )
 
 

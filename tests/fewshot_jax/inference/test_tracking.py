@@ -39,3 +39,8 @@ def test_frames_are_taken_one_at_a_time():
 def test_one_picture_is_no_video(frames):
     with pytest.raises(InputError, match="For one picture"):
         task().track(frames)
+
+
+def test_a_labelled_frame_overrules_the_frames_before_it():
+    corrected = task().add(FRAMES[3], 0 * MASKS[3])
+    assert [p.labels.any() for p in corrected.track(FRAMES)] == [True, True, True, False, False]

@@ -145,3 +145,21 @@ def test_bands_apply_to_supports_and_queries_and_stay_with_the_task():
         np.testing.assert_array_equal(each, bands(0, 0, 1, 0))
     with pytest.raises(SystemExit, match="not one to three numbers"):
         segment(*arguments, "--bands=0")
+
+
+def test_each_object_is_counted_measured_and_exported(capsys):
+    save("pair.png", bands(RED, GREY, RED, RED))
+    segment(*SUPPORT, "--name=8=cat", "--instances", "--out=out", "pair.png", *FORMATS)
+    assert "count of cat 2, class 15 0" in capsys.readouterr().out
+    assert [each["objects"] for each in listed()["queries"][0]["classes"]] == [2, 0]
+    areas, objects = (Path(f"out/{n}.csv").read_text("utf-8-sig") for n in ("areas", "objects"))
+    assert "pair.png,8,cat,768,75.0000,2,512 256" in areas
+    assert [row.rpartition(",")[0] for row in objects.splitlines()[1:]] == [
+        *("pair.png,1,8,cat,512,16,0,16,32", "pair.png,2,8,cat,256,0,0,8,32")
+    ]
+    coco = json.loads(Path("out/coco.json").read_text())["annotations"]
+    assert [each["bbox"] for each in coco] == [[16, 0, 16, 32], [0, 0, 8, 32]]
+    assert Path("out/cvat.xml").read_text().count("<mask") == 2
+    segment(*SUPPORT, "--name=8=cat", "--out=out", "pair.png", "--coco")
+    assert len(json.loads(Path("out/coco.json").read_text())["annotations"]) == 1
+    assert not Path("out/objects.csv").exists()
