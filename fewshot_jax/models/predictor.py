@@ -80,6 +80,13 @@ class Predictor:
         other._run, other._variables = run, variables
         return other
 
+    def wrapped(self, around: Callable[[Run], Run]) -> Self:
+        """Returns a copy that runs its steps with what `around` makes of this one's way to."""
+        return self.through(around(self._run), self._variables)
+
+    def encoded_shapes(self, pictures: Squares) -> Tree:
+        return self.through(self._check, self._variables).encode(pictures)
+
     def encode(self, pictures: Squares) -> Tree:
         return self._call(self._encode, pictures)
 
