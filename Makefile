@@ -2,6 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
+NODE := .tools/node
 # The tests mostly compile, on one core each. Use JOBS=0 on a GPU.
 JOBS ?= 2
 
@@ -43,6 +44,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npm install --silent --no-audit --no-fund --prefix $(NODE) typescript@7.0.2 @biomejs/biome@2.6.9
+	$(NODE)/node_modules/.bin/biome check --error-on-warnings
+	$(NODE)/node_modules/.bin/tsc
 
 # MkDocs needs none of the project's packages, so it has an environment of its own.
 docs:

@@ -27,6 +27,7 @@ nav:
       - check.md
       - segment.md
       - video.md
+      - label.md
       - exports.md
       - own-data.md
       - training.md

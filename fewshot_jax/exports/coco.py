@@ -14,10 +14,12 @@ from fewshot_jax.runtime.text import encodable
 DESCRIPTION = "Predicted by fewshot segment"
 
 
-def document(classes: Classes, pictures: Iterable[Picture]) -> Iterator[bytes]:
+def document(
+    classes: Classes, pictures: Iterable[Picture], description: str = DESCRIPTION
+) -> Iterator[bytes]:
     """Is ASCII, since pycocotools reads in the locale's encoding."""
     head = {
-        "info": {"description": DESCRIPTION, "contributor": WRITER},
+        "info": {"description": description, "contributor": WRITER},
         "licenses": [],
         "categories": [{"id": id_, "name": encodable(name)} for id_, name in classes.items()],
     }

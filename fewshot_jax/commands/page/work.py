@@ -1,0 +1,44 @@
+"""The part of `fewshot label` that needs the models. Each is imported when it is first used."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fewshot_jax.inference import prompting
+from fewshot_jax.reading.masks import Mask
+from fewshot_jax.reading.prompts import Prompt
+from fewshot_jax.runtime import files
+from fewshot_jax.runtime.files import Location
+
+if TYPE_CHECKING:
+    from fewshot_jax.inference.segmenter import Segmenter
+
+
+class Models:
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+
+    @contextlib.contextmanager
+    def segmenter(self, wait: Callable[[], None]) -> Iterator[tuple["Segmenter", str]]:
+        """Also gives the model's identity. It calls `wait` before each step, and queues none."""
+        import jax
+
+        from fewshot_jax.inference.segmenter import Segmenter
+        from fewshot_jax.models import encodings, programs
+        from fewshot_jax.models.predictor import Predictor, Run
+
+        def patient(run: Run) -> Run:
+            def step(*arguments: Any) -> Any:
+                wait()
+                return jax.block_until_ready(run(*arguments))
+
+            return step
+
+        with programs.kept():
+            name, shelf = encodings.identity(self._folder), files.cache_directory() / "encodings"
+            model = Predictor.load(self._folder).wrapped(patient)
+            yield Segmenter(encodings.remembering(model, name, encodings.Shelf(shelf))), name
+
+    def outline(self, picture: Path, prompt: Prompt) -> Mask:
+        return prompting.outline(picture, prompt)
