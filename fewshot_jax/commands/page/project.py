@@ -28,13 +28,14 @@ class Shown(NamedTuple):
 
 
 def find_pictures(folder: Path, out: Path, skipped: Collection[Path] = ()) -> dict[str, Path]:
-    """Returns the pictures at any depth by their names, less those of labels folders."""
+    """Returns the pictures at any depth by their names, less any labels or results of ours."""
     require(
         not folder.is_relative_to(out),
         f"{out} holds the pictures, which are never written to. Give --out a folder of its own.",
     )
     tree, real = Tree(folder), {path.resolve() for path in skipped}
-    own = [n.parent for n in tree.called(DESCRIPTION) if (folder / n.parent / HIDDEN).is_dir()]
+    own = [n.parent for n in tree.ending(".json") if n.name in (DESCRIPTION, "predictions.json")]
+    own = [place for place in own if (folder / place / HIDDEN).is_dir()]
     names = (name for name in tree.pictures if not any(map(name.is_relative_to, own)))
     found = {str(n): tree.paths[n] for n in names if not (real and tree.paths[n].resolve() in real)}
     require(found, f"{folder} holds no pictures to label. Check the path.")

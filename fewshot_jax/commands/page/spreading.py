@@ -117,7 +117,7 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
         if self._saves:
             self._save(segmenter, *self._saves.pop())
         elif (wanted := self._wanted()) != self._examples:
-            self._phase = "learning"
+            self._phase = "learning" if self._task else "compiling"
             self._learn(segmenter, wanted)
         elif not self._task:
             return False

@@ -1,6 +1,7 @@
 """The part of `fewshot label` that needs the models. Each is imported when it is first used."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from fewshot_jax.runtime.files import Location
 if TYPE_CHECKING:
     from fewshot_jax.inference.segmenter import Segmenter
 
+_IMPORTING = threading.Lock()  # Two threads that import one package may each see half of it.
+
 
 class Models:
     def __init__(self, folder: Location) -> None:
@@ -22,11 +25,12 @@ class Models:
     @contextlib.contextmanager
     def segmenter(self, wait: Callable[[], None]) -> Iterator[tuple["Segmenter", str]]:
         """Also gives the model's identity. It calls `wait` before each step, and queues none."""
-        import jax
+        with _IMPORTING:
+            import jax
 
-        from fewshot_jax.inference.segmenter import Segmenter
-        from fewshot_jax.models import encodings, programs
-        from fewshot_jax.models.predictor import Predictor, Run
+            from fewshot_jax.inference.segmenter import Segmenter
+            from fewshot_jax.models import encodings, programs
+            from fewshot_jax.models.predictor import Predictor, Run
 
         def patient(run: Run) -> Run:
             def step(*arguments: Any) -> Any:
@@ -41,4 +45,7 @@ class Models:
             yield Segmenter(encodings.remembering(model, name, encodings.Shelf(shelf))), name
 
     def outline(self, picture: Path, prompt: Prompt) -> Mask:
+        with _IMPORTING:
+            import fewshot_jax.sam.outliner  # noqa: F401
+
         return prompting.outline(picture, prompt)

@@ -13,7 +13,8 @@ function doing({ phase, paused, examples, done, total }) {
   if (phase === "idle") return examples && total ? "Predictions are up to date" : "";
   if (phase === "loading") return "Loading the model. The first time, it is downloaded…";
   if (paused) return "Predictions wait while you click";
-  if (phase === "learning") return `Compiling, and learning from ${counted(examples, "picture")}…`;
+  if (phase === "compiling") return "Compiling the model…";
+  if (phase === "learning") return `Learning from ${counted(examples, "picture")}…`;
   if (phase === "scoring") return "Working out the score…";
   return `Predicted ${done.toLocaleString("en")} of ${total.toLocaleString("en")}`;
 }
@@ -62,7 +63,7 @@ onChange(() => {
   write($("model-text"), doing(model));
   const bar = $("model-progress", HTMLProgressElement);
   bar.hidden = !known.online || ["idle", "failed"].includes(model.phase);
-  if (["loading", "learning"].includes(model.phase)) bar.removeAttribute("value");
+  if (["loading", "compiling", "learning"].includes(model.phase)) bar.removeAttribute("value");
   else bar.value = model.done / Math.max(model.total, 1);
   if (model.fault)
     notify("model", `The predictions have stopped. ${model.fault}`, {

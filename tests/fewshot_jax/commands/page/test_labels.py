@@ -88,9 +88,12 @@ def test_supports_are_confirmed_but_replace_no_work(folder, tmp_path, label):
     assert {*own.paths} == {*own.labels.confirmed} == {"JPEGImages/a.png", "JPEGImages/renamed.png"}
 
 
-def test_labels_inside_the_folder_are_not_taken_for_pictures(folder, label):
+def test_labels_and_results_inside_the_folder_are_not_taken_for_pictures(folder, label):
     project = label(folder, "--out", folder / "labels")
     project.save("a.png", ids(1), "", confirm=True)
+    (folder / "results/.fewshot").mkdir(parents=True)
+    (folder / "results/predictions.json").touch()
+    (folder / "results/a.png").touch()
     assert [*find_pictures(folder, folder / "labels")] == [*BANDS]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import time
 import zipfile
 
 import numpy as np
@@ -127,8 +128,8 @@ def test_pictures_on_screen_go_first_and_none_while_a_click_is_near(folder, monk
         monkeypatch.setattr("fewshot_jax.commands.page.clicking.QUIET", 1000)
         client.ok("expect")
         models.may_load.set()
-        while (model := client.sync(["day 2/a.png", "c.png"])["model"])["phase"] == "loading":
-            pass
+        time.sleep(0.5)  # Unless it waits, it is done several times over by then.
+        model = client.sync(["day 2/a.png", "c.png"])["model"]
         assert (model["paused"], model["done"]) == (True, 0)
         monkeypatch.setattr("fewshot_jax.commands.page.clicking.QUIET", 0)
         client.ok("expect")
