@@ -145,7 +145,7 @@ function fill(card, { name, state, classes, uncertainty }) {
     badge,
     (state === "confirmed" ? "✓ " : "") + STATES[state] + (classes.length ? "" : ", empty"),
   );
-  write(doubt, uncertainty === null ? "" : `${Math.round(100 * uncertainty)}%`);
+  write(doubt, uncertainty === null ? "" : `${Math.round(100 * uncertainty)}% unsure`);
 }
 
 function loadImages() {
@@ -194,9 +194,7 @@ function layOut() {
 
   const entry = known.pictures.get(selected);
   grid.setAttribute("aria-activedescendant", cards.get(selected)?.id ?? "");
-  const doubt = entry?.uncertainty ?? null;
   write($("selected"), entry?.fault ?? selected);
-  write($("doubt"), doubt === null ? "" : `${Math.round(100 * doubt)}% uncertain`);
   enable("open", Boolean(entry));
   enable("accept", acceptable(selected));
   $("unconfirm").hidden = entry?.state !== "confirmed";
@@ -247,8 +245,9 @@ function update() {
     [order, selected, sortedAt] = [fresh, fresh[0] ?? "", performance.now()];
   }
   const behind = fresh.length !== order.length || fresh.some((name, i) => name !== order[i]);
-  $("sort").hidden = !behind;
-  $("sorted").hidden = behind || !count(({ state }) => state === "predicted");
+  const predicted = count(({ state }) => state === "predicted");
+  $("sort").hidden = !behind || (!predicted && fresh.length === order.length);
+  $("sorted").hidden = behind || !predicted;
   $("none").hidden = order.length > 0;
   $("welcome").hidden = count(({ confirmed }) => confirmed) > 0;
   layOut();
