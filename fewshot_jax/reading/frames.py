@@ -25,6 +25,12 @@ def split(path: Path) -> tuple[Path, int | None]:
     return path.with_name(found[1]), int(found[2])
 
 
+def stem(path: Path) -> str:
+    """Names the files that are made of a picture or frame."""
+    file, number = split(path)
+    return path.stem if number is None else f"{file.stem}_{number:06}"
+
+
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in videos.SUFFIXES
 

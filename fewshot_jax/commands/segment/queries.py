@@ -80,10 +80,10 @@ def with_stems(
     """
     stems = _recorded(paths, earlier, digest)
     taken = {folded(query.stem) for query in earlier}
-    reserved = taken | {folded(_stem(path)) for path in paths}
+    reserved = taken | {folded(frames.stem(path)) for path in paths}
     numbers = collections.defaultdict[str, Iterator[int]](lambda: itertools.count(2))
     for path in (path for path in paths if path not in stems):
-        key = folded(stem := _stem(path))
+        key = folded(stem := frames.stem(path))
         if key in taken:
             stem += next(f"-{n}" for n in numbers[key] if f"{key}-{n}" not in reserved)
             if frames.split(path)[1] in (None, 1):  # Once for a whole video.
@@ -103,16 +103,11 @@ def _recorded(
     stems = {p: placed.pop(at).stem for p in paths if (at := encodable(_place(p))) in placed}
     moved = collections.defaultdict(list)
     for query in placed.values():
-        moved[_stem(query.path), earlier[query]].append(query.stem)
+        moved[frames.stem(query.path), earlier[query]].append(query.stem)
     for path in (path for path in paths if placed and path not in stems):
-        if found := moved[encodable(_stem(path)), digest(path)]:
+        if found := moved[encodable(frames.stem(path)), digest(path)]:
             stems[path] = found.pop(0)
     return stems
-
-
-def _stem(path: Path) -> str:
-    file, number = frames.split(path)
-    return path.stem if number is None else f"{file.stem}_{number:06}"
 
 
 def _pictures(folder: Path, skipped: Collection[Path]) -> list[Path]:
