@@ -100,7 +100,8 @@ def _plan(
     task: Conditioning, picture: Picture, tiling: Tiles, probed: list[Encoded]
 ) -> list[_Pass]:
     if tiling == "auto":
-        counts = _counts(task, picture, probed)
+        # A tracker asks about each class twice.
+        counts = np.resize(_counts(task, picture, probed), len(task.classes)).tolist()
     else:
         counts = [1 if tiling == "off" else int(tiling)] * len(task.classes)
     channels = collections.defaultdict(list)

@@ -4,21 +4,24 @@ import collections
 import copy
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from jaxtyping import UInt
 
 from fewshot_jax.errors import require
-from fewshot_jax.inference import conditioning, queries, views
+from fewshot_jax.inference import conditioning, queries, views, voting
 from fewshot_jax.inference.conditioning import Choice, Conditioned, Conditioning, Encoded
 from fewshot_jax.inference.prediction import Prediction
 from fewshot_jax.inference.supports import Shot
 from fewshot_jax.inference.tiles import Tiles
 from fewshot_jax.inference.views import Picture
+from fewshot_jax.inference.voting import Found
 from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.reading import sequences
 from fewshot_jax.reading.masks import Key, Mask
@@ -27,6 +30,8 @@ from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime.files import user_path
 
 _RECENT = 2  # Frames for each class.
+_DOUBTFUL = 0.5  # The uncertainty from which a frame is no example of a class.
+_THICK = 0.03  # Of the side of what the model sees: about one cell of a 32 × 32 grid of features.
 
 
 def read(frames: Any, bands: Bands) -> Iterator[Picture]:
@@ -48,6 +53,19 @@ def _from_files(files: Sequence[Path], bands: Bands) -> Iterator[Picture]:
     with sequences.Reader(bands) as reader:
         for file in files:
             yield from map(reader.read, sequences.in_file(file)[0])
+
+
+def anchored(labelled: Found, reminded: Found, threshold: float) -> Found:
+    """Heeds the recent frames only around thick parts that they add or remove.
+
+    Outlines that were learnt from predictions would creep a little further in every frame.
+    """
+    old, new = voting.log_odds(labelled.margins), voting.log_odds(reminded.margins)
+    level = math.log(threshold / (1 - threshold))
+    side = int(_THICK * math.sqrt(old.size * labelled.share)) | 1
+    narrow, wide = (cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (n, n)) for n in (side, 3 * side))
+    cores = cv2.erode(((old > level) != (new > level)).view(np.uint8), narrow)
+    return Found(np.where(cv2.dilate(cores, wide), new, old)[None], labelled.share)
 
 
 @dataclasses.dataclass
@@ -75,11 +93,16 @@ class Tracker:
     def predict(self, picture: Picture) -> Prediction:
         task, whole = self._task, conditioning.encode(self._task.model, picture)
         self._start_afresh_if_labelled(picture)
-        reminded = copy.copy(task)
-        reminded.classes = [*map(self._reminded, self._ids, task.classes)]
-        (found,) = queries.find(reminded, [picture], self._tiles, whole)
+        both, count = copy.copy(task), len(self._ids)
+        if any(self._recent.values()):  # In one pass, so that each tile is encoded once.
+            both.classes = [*task.classes, *map(self._reminded, self._ids, task.classes)]
+        (found,) = queries.find(both, [picture], self._tiles, whole)
+        if reminded := found[count:]:
+            pairs = zip(found[:count], reminded, strict=True)
+            found = [anchored(*pair, self._threshold) for pair in pairs]
         prediction = Prediction(picture, found, task.examples, self._threshold)
-        self.trusted = [id_ for id_ in self._ids if prediction.presence[id_] > 0.9]
+        doubts = (voting.uncertainty([voting.mean_probability(each.margins)]) for each in found)
+        self.trusted = [i for i, doubt in zip(self._ids, doubts, strict=True) if doubt < _DOUBTFUL]
         self._keep(picture, prediction.labels, self.trusted, whole)
         return prediction
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from fewshot_jax.errors import InputError
+from fewshot_jax.inference import tracking
+from fewshot_jax.inference.voting import Found
 from tests.fewshot_jax.inference.fakes import BLUE, SIZE, Colours, segmenter
 
 
@@ -17,7 +19,8 @@ def scene(step, red=None):
 
 
 FRAMES, MASKS = map(np.array, zip(*map(scene, range(5)), strict=True))
-pooling = functools.cache(lambda: segmenter(Colours(takes_negatives=True, pools=True)))
+pooling_method = functools.partial(Colours, takes_negatives=True, pools=True)
+pooling = functools.cache(lambda: segmenter(pooling_method()))
 
 
 def task():
@@ -27,6 +30,19 @@ def task():
 def test_recent_frames_find_what_the_labelled_one_alone_loses():
     np.testing.assert_array_equal([p.labels for p in task().track(FRAMES)], MASKS)
     assert not task().predict(FRAMES[2]).labels.any()
+
+
+def test_recent_frames_add_and_remove_whole_parts_but_never_move_an_outline():
+    labelled, reminded, expected = np.full((3, 1, 448, 448), -4, np.float32)
+    labelled[:, 50:150, 50:150] = reminded[:, 46:154, 54:146] = expected[:, 50:150, 50:150] = 4
+    labelled[:, 300:340, 50:90] = reminded[:, 300:340, 300:340] = expected[:, 300:340, 300:340] = 4
+    found = tracking.anchored(Found(labelled, 1.0), Found(reminded, 1.0), 0.5)
+    np.testing.assert_array_equal(found.margins, expected)
+
+
+def test_a_doubtful_frame_is_no_example():
+    unsure = segmenter(pooling_method(), margin=0.5).condition([scene(0)])
+    assert [p.labels.any() for p in unsure.track(FRAMES[:3])] == [True, True, False]
 
 
 def test_frames_are_taken_one_at_a_time():
