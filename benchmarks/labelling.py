@@ -41,7 +41,7 @@ def play(
 
 
 def plot(sets: dict[str, Curves], path: Path) -> None:
-    figure = Figure((4 * len(sets), 3.2), layout="constrained")
+    figure = Figure((max(4 * len(sets), 7), 3.2), layout="constrained")
     panels = figure.subplots(1, len(sets), squeeze=False)[0]
     for axes, (title, curves) in zip(panels, sets.items(), strict=True):
         for order, scores in curves.items():
@@ -49,6 +49,7 @@ def plot(sets: dict[str, Curves], path: Path) -> None:
             axes.plot(whole, "o-", color=ORDERS[order], markersize=4, label=order)
             axes.plot(rest, "--", color=ORDERS[order], linewidth=1)
         axes.set(title=title, xlabel="Pictures corrected after the first", ylabel="IoU (%)")
+        axes.locator_params(integer=True)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
     panels[0].plot([], "--", color="grey", linewidth=1, label="Without the corrected pictures")
@@ -63,6 +64,7 @@ def main() -> None:
     parser.add_argument("--model", type=local_path, help="default: that of Segmenter.load")
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--starts", type=int, default=3)
+    parser.add_argument("--pictures", type=int, default=48, help="the most to take of a folder")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
 
@@ -70,6 +72,8 @@ def main() -> None:
     with Models(locating.find(options.model)).segmenter(wait=lambda: None) as (segmenter, _):
         for root in options.roots:
             pairs = read(root, None)
+            chosen = np.linspace(0, len(pairs) - 1, min(options.pictures, len(pairs)), dtype=int)
+            pairs = [pairs[i] for i in chosen]
             seeds = (np.random.RandomState(seed) for seed in range(options.starts))
             starts = [[pairs[i] for i in seed.permutation(len(pairs))] for seed in seeds]
             curves = sets[f"{root.name}, {len(pairs)} pictures"] = {}

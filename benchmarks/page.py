@@ -103,7 +103,7 @@ def opening(page: Page, folder: Path) -> None:
 
 
 def rounds(page: Page, folder: Path) -> None:
-    fill(folder, 200)
+    fill(folder, 80)
     with command(folder) as (address, _):
         page.goto(address)
         page.evaluate(_WATCH)
