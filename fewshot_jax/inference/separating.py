@@ -19,8 +19,8 @@ Numbers = Int[np.ndarray, "h w"]  # Each pixel's object, from 1 and without gaps
 
 _DEEPEST = 32  # Pixels. A thicker part is looked at more coarsely.
 _RIPPLE, _RIPPLE_PIXELS = 0.04, 0.3  # A neck that narrows by less is no neck.
-_OVAL = 0.965
-_SPECK = 0.02
+_OVAL = 0.965  # Cells and fruit are above it, and few people, animals or vehicles.
+_SPECK, _FAINT = 0.01, 0.6  # Of the largest object's area and sureness. Less is no object.
 
 
 class Example(NamedTuple):
@@ -56,8 +56,11 @@ def example(masks: Iterable[Bool[np.ndarray, "_h _w"]]) -> Example:
 
 def separate(mask: Mask, probability: Float[np.ndarray, "h w"], example: Example) -> Numbers:
     numbers = _cut(mask, _ovals_apart if example.oval else _figures_apart)
-    areas = np.bincount(numbers[mask])
-    kept = areas > _SPECK * areas.max()
+    owners, values = numbers[mask], probability[mask]
+    areas = np.bincount(owners)
+    # Counted from a half, or from the threshold where that is lower.
+    sureness = np.bincount(owners, values - min(values.min(), 0.5)) / np.maximum(areas, 1)
+    kept = (areas > _SPECK * areas.max()) & (sureness >= _FAINT * sureness[areas.argmax()])
     return (np.cumsum(kept, dtype=np.int32) * kept)[numbers]
 
 
@@ -67,6 +70,7 @@ def _has_neck(one: _Part, other: _Part, neck: float) -> bool:
 
 
 def _ovals_apart(one: _Part, other: _Part, neck: float) -> bool:
+    """A part that is much the smaller is a bump."""
     return min(one.area, other.area) > 0.05 * max(one.area, other.area)
 
 

@@ -53,6 +53,14 @@ def test_a_figure_with_a_neck_and_limbs_stays_whole_and_a_speck_is_no_object():
     np.testing.assert_array_equal(numbers, figure())
 
 
+@pytest.mark.parametrize(
+    ("large", "small", "count"), [(0.95, 0.9, 2), (0.95, 0.6, 1), (0.62, 0.6, 2), (0.3, 0.3, 2)]
+)
+def test_a_part_is_no_object_only_if_it_is_faint_beside_the_largest(large, small, count):
+    one, other = discs((40, 60, 20)), discs((120, 60, 10))
+    assert separate(one | other, one, large * one + small * other).max() == count
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_mask_gives_objects_inside_it_numbered_without_gaps(seed):
     rng = np.random.default_rng(seed)

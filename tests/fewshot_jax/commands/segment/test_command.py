@@ -282,6 +282,8 @@ def test_the_manuals_examples_run():
     assert labels("results/garden.png")[0, 0] == 12
     exec(docs.code("segment.md", "## Python"), scope := {})
     assert scope["prediction"].labels.shape == (32, 32)
+    cli.main(shlex.split(docs.code("segment.md", "## Count the objects"))[1:])
+    exec(docs.code("segment.md", "The masks stay as they are"), scope)
     save("photos/sofa.jpg", bands(GREY))
     save("corrected.png", bands(0, 8))
     for line in docs.code("segment.md", "### Keep a task").replace("\\\n", "").splitlines():
