@@ -74,21 +74,21 @@ def generated(kind: str, seeds: Iterable[int]) -> Iterator[Episode]:
     for seed in seeds:
         rng = np.random.default_rng([seed, *kind.encode()])
         ground = rng.uniform(10, 70, 3) + rng.choice([0, 170])
-        colours = ground, (ground + rng.uniform(80, 170, 3)) % 256
-        support, *queries = (_drawn(rng, *colours, *KINDS[kind]) for _ in range(1 + QUERIES))
+        colours = [ground, (ground + rng.uniform(80, 170, 3)) % 256]
+        support, *queries = (_drawn(rng, colours, *KINDS[kind]) for _ in range(1 + QUERIES))
         yield support, queries
 
 
 def _drawn(
     rng: np.random.Generator,
-    ground: np.ndarray,
-    colour: np.ndarray,
+    colours: Sequence[np.ndarray],
     radius: int,
     length: float,
     count: int,
     nucleus: bool,
 ) -> Scene:
     """Most objects are pushed against an earlier one, until a little of them overlaps."""
+    ground, colour = colours
     picture, numbers = np.tile(ground, (SIDE, SIDE, 1)), np.zeros((SIDE, SIDE), np.int32)
     grid, centres = np.mgrid[:SIDE, :SIDE].astype(np.float32), list[np.ndarray]()
     for number in range(1, round(count * rng.uniform(0.6, 1.2)) + 1):

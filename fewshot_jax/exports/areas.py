@@ -28,7 +28,9 @@ def table(classes: Classes, pictures: Iterable[Picture], counted: bool = False) 
                 regions = found.get(id_, [])
                 pixels = _covered(regions, picture.size)
                 percent = f"{100 * pixels / np.prod(picture.size):.4f}"
-                each = [len(regions), " ".join(map(str, map(_area, regions)))] if counted else []
+                each: list[Cell] = []
+                if counted:
+                    each = [len(regions), " ".join(str(_area(region)) for region in regions)]
                 yield [picture.name, id_, name, pixels, percent, *each]
 
     return spreadsheets.lines(rows())
