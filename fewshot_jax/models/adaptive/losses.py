@@ -20,7 +20,11 @@ def of_patches(
     weight = jnp.where(area > 0, 1.4 * (area + 0.004) ** -0.4, 3)
     guess = jax.nn.sigmoid(logits[..., 0])
     both, either = ((labelled * f(guess, share)).sum() + 0.1 for f in (jnp.minimum, jnp.maximum))
-    return weight * (labelled * entropy).mean() + 3 * (area > 0) * (1 - both / either)
+    # Where the class is absent there is no IoU, and even a small false find must cost something.
+    overlap = jnp.where(
+        area > 0, 3 * (1 - both / either), jnp.log1p(100 * (labelled * guess).mean())
+    )
+    return weight * (labelled * entropy).mean() + overlap
 
 
 def of_cells(
