@@ -53,7 +53,9 @@ def plot(sets: dict[str, Curves], path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
     panels[0].plot([], "--", color="grey", linewidth=1, label="Without the corrected pictures")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(path)
 
