@@ -26,6 +26,8 @@ nav:
       - install.md
       - check.md
       - segment.md
+      - video.md
+      - label.md
       - exports.md
       - own-data.md
       - training.md

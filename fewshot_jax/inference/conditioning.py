@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import UInt8
 
-from fewshot_jax.inference import looks
-from fewshot_jax.inference.supports import Supports
+from fewshot_jax.inference import looks, objects
+from fewshot_jax.inference.supports import Shot, Supports
 from fewshot_jax.models import margins
 from fewshot_jax.models.margins import Margins
 from fewshot_jax.models.predictor import Predictor, finite
@@ -54,6 +54,7 @@ class Conditioning:
         self, model: Predictor, supports: Supports, earlier: "Conditioning | None" = None
     ) -> None:
         self.model, self.supports = model, supports
+        self.examples = objects.Examples(supports)
         self.encoded: dict[int, Encoded] = dict(earlier.encoded) if earlier else {}
         ids, shots = [id_ for id_, _ in supports.legend.classes[1:]], supports.shots
         most = max(_NEGATIVES // len(ids), 1) if model.takes_negatives else 0
@@ -71,13 +72,18 @@ class Conditioning:
             choice = Choice(tuple((i, shots[i].keys.get(id_, ())) for i in chosen), slots[id_])
             self.classes.append(known.get(choice) or self.condition(choice))
 
-    def condition(self, choice: Choice) -> Conditioned:
+    def condition(
+        self, choice: Choice, further: Sequence[tuple[Shot, Encoded]] = ()
+    ) -> Conditioned:
+        """Any `further` shots are numbered after the supports' own."""
         size, padded = self.model.size, np.resize([i for i, _ in choice.shots], choice.slots)
+        shots = [*self.supports.shots, *(shot for shot, _ in further)]
+        encoded = self.encoded | dict(enumerate((e for _, e in further), len(self.supports.shots)))
         masks = np.zeros((1, choice.slots, size, size), bool)
         for slot, (i, keys) in enumerate(choice.shots):
-            masks[0, slot] = self.supports.shots[i].mask(keys, size)
+            masks[0, slot] = shots[i].mask(keys, size)
         valid = np.arange(choice.slots)[None] < len(choice.shots)
-        state = self.model.condition([self.encoded[i].features for i in padded], masks, valid)
+        state = self.model.condition([encoded[i].features for i in padded], masks, valid)
         return Conditioned(choice, jax.block_until_ready(state))  # One class in memory at a time.
 
     def _encode(self, numbers: Iterable[int]) -> None:

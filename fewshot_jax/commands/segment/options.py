@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Sequence
 
+from fewshot_jax.commands.segment import pointing
 from fewshot_jax.errors import require
 from fewshot_jax.inference.datasets import Export
 from fewshot_jax.inference.prediction import check_threshold
@@ -16,23 +17,26 @@ from fewshot_jax.runtime.results import OVERWRITE_HELP
 from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
 
 _EXPORTS = {"coco": "coco.json", "cvat": "cvat.xml", "yolo": "yolo/", "labelme": "labelme/"}
+_QUERY = "a picture, a folder, a video or a stack; FILE#N is frame N, here and in a support"
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
-    if not (options.support or options.supports or options.task):
-        parser.error("give --support IMAGE MASK, --supports EXPORT or --task DIR")
+    if not (options.support or options.pointed or options.supports or options.task):
+        parser.error("give --support IMAGE MASK, --supports EXPORT or --task DIR, or --click")
     stated = Stated(options.pictures, options.masks)
     if not options.supports and (any(stated) or options.layout != "auto"):
         parser.error("--layout, --pictures and --masks describe a --supports EXPORT")
     options.supports = [Export(root, options.layout, stated) for root in options.supports]
     options.formats = frozenset(["areas", *(f for f in _EXPORTS if getattr(options, f))])
+    options.formats |= {"objects"} if options.instances else set()
     options.bands = check_bands(options.bands)
     names = options.name
     require(len(dict(names)) == len(set(names)), "--name gives a class two names. Keep one.")
     check_threshold(options.threshold)
     check_tiles(options.tiles)
+    options.pointed = pointing.supports(options.pointed)
     return options
 
 
@@ -43,7 +47,7 @@ def _parser() -> Parser:
         "DIR/STEM.png, a palette PNG of labels, and DIR/overlays/STEM.jpg for each query.",
     )
     add = parser.add_argument
-    add("queries", nargs="+", type=local_path, metavar="QUERY", help="a picture, or a folder")
+    add("queries", nargs="+", type=local_path, metavar="QUERY", help=_QUERY)
     add(
         "--support",
         action="append",
@@ -53,6 +57,7 @@ def _parser() -> Parser:
         metavar=("IMAGE", "MASK"),
         help="a picture and its mask or labelling tool's file; repeat it for more shots or classes",
     )
+    pointing.add_flags(parser)
     add(
         "--supports",
         action="append",
@@ -106,6 +111,12 @@ def _parser() -> Parser:
         metavar="auto|off|N",
         help="N makes a tile's side 1/N of the query's longer side (default: auto)",
     )
+    add(
+        "--track",
+        action=argparse.BooleanOptionalAction,
+        help="lets each frame help with the next (default: in videos and stacks, not in folders)",
+    )
+    add("--instances", action="store_true", help="tells objects apart, counts and exports each")
     add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
     for name, written in _EXPORTS.items():
         add(f"--{name}", action="store_true", help=f"also writes DIR/{written}")

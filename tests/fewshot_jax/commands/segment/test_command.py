@@ -132,7 +132,7 @@ def test_output_stems_differ_on_every_file_system():
     for _ in range(100):
         stems = rng.choice(["é", "É", "e\u0301", "é-2", "É-3", "é-2-2"], 8)
         paths = [Path(f"{i}/{stem}.jpg") for i, stem in enumerate(stems)]
-        given = [query.stem for query in queries.with_stems(paths, {})]
+        given = [query.stem for query in queries.with_stems(paths, {}, str)]
         assert given[0] == stems[0]
         assert len({stem.lower().replace("e\u0301", "é") for stem in given}) == 8
 
@@ -282,6 +282,8 @@ def test_the_manuals_examples_run():
     assert labels("results/garden.png")[0, 0] == 12
     exec(docs.code("segment.md", "## Python"), scope := {})
     assert scope["prediction"].labels.shape == (32, 32)
+    cli.main(shlex.split(docs.code("segment.md", "## Count the objects"))[1:])
+    exec(docs.code("segment.md", "The masks stay as they are"), scope)
     save("photos/sofa.jpg", bands(GREY))
     save("corrected.png", bands(0, 8))
     for line in docs.code("segment.md", "### Keep a task").replace("\\\n", "").splitlines():
