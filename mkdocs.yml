@@ -26,6 +26,7 @@ nav:
       - install.md
       - check.md
       - segment.md
+      - prompts.md
       - video.md
       - label.md
       - exports.md
