@@ -312,6 +312,8 @@ def _greys(grey: Codes, request: _Request, lossy: bool, deep: bool = False) -> _
         return _trimap(grey, found, request)
     if request.kind == "ids" and not lossy and (len(values) <= 32 or not found.blurred):
         return _ids(grey, found)
+    if not lossy and patterns.are_strokes(grey, found):
+        return _ids(grey, found)
     if lossy or found.blurred:
         return _blurred_greys(grey, request, lossy)
     if values.tolist() == [0, 255] or _soft(found):

@@ -7,7 +7,7 @@ from fewshot_jax.reading.paints import Census, Codes, Paints, unpack
 
 
 def numbers_objects(ids: Codes, found: Census) -> bool:
-    """Objects are many, lie each in one small place, and are numbered in a row unless very many."""
+    """Objects are many, each in one small place or line, and numbered in a row unless very many."""
     values, areas = found.values[found.values > 0], found.counts[found.values > 0]
     if len(values) < 5 or 0 not in found.values or np.median(areas) < 4:
         return False
@@ -16,7 +16,20 @@ def numbers_objects(ids: Codes, found: Census) -> bool:
     boxes = scipy.ndimage.find_objects(np.searchsorted(values, ids, "right"))
     sides = np.array([[side.stop - side.start for side in box] for box in boxes])
     compact = (areas >= sides.prod(1) / 4) & (sides < np.divide(ids.shape, 2)).all(1)
-    return bool(compact.mean() > 0.7)
+    return bool(compact.mean() > 0.7) or are_strokes(ids, found)
+
+
+def are_strokes(ids: Codes, found: Census) -> bool:
+    """Thin lines fill no area, like the shades of a blur, but they seldom touch another value."""
+    if not found.blurred or found.values[0] != 0:
+        return False
+    at, balance = np.searchsorted(found.values, ids), np.zeros(len(found.values))
+    across, down = (at[:, 1:], at[:, :-1]), (at[1:], at[:-1])
+    for a, b in (across, down, (at[1:, 1:], at[:-1, :-1]), (at[1:, :-1], at[:-1, 1:])):
+        painted = (a > 0) & (b > 0)
+        for side in (a, b):
+            balance += np.bincount(side[painted], np.where(a == b, 1, -1)[painted], len(balance))
+    return bool((balance[1:] > 0).mean() > 0.7)
 
 
 def is_trimap(ids: Codes, found: Census) -> bool:

@@ -204,6 +204,13 @@ def shown(image: Image.Image) -> Shaped[np.ndarray, "h w *channels"]:
         pixels = (imagecodecs.png_decode if wide else imagecodecs.jpeg2k_decode)(file.read())
         if pixels.itemsize > 1:
             return pixels
+    if file and tiles and (image.format, image.mode) == ("PPM", "RGB") and tiles[0][0] == "ppm":
+        file.seek(tiles[0].offset)
+        if (most := tiles[0].args[-1]) > 255:
+            values = np.frombuffer(file.read(6 * image.height * image.width), ">u2")
+            pixels = (values.clip(0, most) * (65535 / most) + 0.5).astype(np.uint16)
+            if limits(pixels := pixels.reshape(image.height, image.width, 3)) != (0, 65535):
+                return pixels
     if isinstance(image, Scan) or image.mode.startswith(("I", "F")):  # `convert` would clip these.
         return np.asarray(image)
     if image.has_transparency_data:

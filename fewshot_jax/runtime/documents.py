@@ -23,8 +23,9 @@ class Malformed(InputError):
 
 def mentions(path: Path, *marks: str) -> bool:
     """Tells documents apart without parsing them: COCO's run to hundreds of megabytes."""
-    data = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""  # UTF-16 pads ASCII.
-    return all(mark.encode() in data for mark in marks)
+    data = path.read_bytes() if path.is_file() else b""
+    text = data.decode(json.detect_encoding(data), "replace")  # As `json.loads` does.
+    return all(mark in text for mark in marks)
 
 
 def parse_json(text: str | bytes, name: object, remedy: str, **options: Any) -> Any:

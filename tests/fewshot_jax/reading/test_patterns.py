@@ -125,3 +125,13 @@ def test_other_trimaps_are_stated():
     assert not joined(np.full(SHAPE, 2), "trimap").any()
     with pytest.raises(InputError, match="is no trimap"):
         read_mask(TRIMAP - 1, SHAPE, "trimap")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("count", [20, 46])
+def test_thin_numbered_fibres_are_no_blur(count, dtype):
+    lines = ROWS + COLUMNS
+    ids = np.where((lines % 6 == 0) & (lines <= 6 * count), lines // 6, 0).astype(dtype)
+    assert_array_equal(read_mask(ids, SHAPE, "binary").masks[1], ids > 0)
+    assert [*read_mask(ids, SHAPE, "ids").masks] == [*range(1, count + 1)]
+    assert_array_equal(np.any([*read_mask(ids, SHAPE).masks.values()], 0), ids > 0)

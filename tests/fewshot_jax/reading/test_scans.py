@@ -353,3 +353,10 @@ def test_dim_colour_in_jpeg_2000_keeps_its_depth():
     scene = np.repeat(np.arange(256, dtype=np.uint8), 12).reshape(32, 32, 3)
     for stored in (scene, scene.astype(np.uint16) * 8):
         assert np.array_equal(read_picture(imagecodecs.jpeg2k_encode(stored)), scene)
+
+
+@pytest.mark.parametrize(("most", "step"), [(65535, 8), (65535, 257), (1020, 4)])
+def test_colour_ppm_keeps_its_depth(most, step):
+    scene = np.repeat(np.arange(256, dtype=np.uint8), 12).reshape(32, 32, 3)
+    stored = (scene.astype(int) * step).astype(">u2").tobytes()
+    assert_array_equal(read_picture(b"P6 32 32 %d\n" % most + stored), scene)
