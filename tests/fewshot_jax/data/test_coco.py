@@ -12,9 +12,6 @@ from fewshot_jax.reading import instances
 from tests.fewshot_jax.data import folders
 from tests.fewshot_jax.data.folders import SHAPE, box
 
-# pycocotools' own use of NumPy.
-pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
-
 NAMES = ["ant", "bee", "cow", "doe", "eel"]
 PICTURES = {
     "a": [(0, [box(0, 0, 4, 4)]), (0, [box(2, 2, 6, 6)]), (1, [box(0, 0, 8, 2)])],

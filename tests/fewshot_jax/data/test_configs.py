@@ -7,9 +7,6 @@ import pytest
 from fewshot_jax import command
 from tests import tiny
 
-# pycocotools' own use of NumPy.
-pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
-
 
 @pytest.mark.parametrize(
     ("name", "folder", "masks", "a_class"),

@@ -23,8 +23,6 @@ from fewshot_jax.runtime import files
 from tests.fewshot_jax.data import folders
 from tests.fewshot_jax.data.exports import Reading
 
-pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # Of pycocotools.
-
 CLASSES = {2: "no", 5: "absent", 7: 'Größe <&> "猫"'}
 MASKS = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=9), fill=st.nothing())
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -69,7 +69,6 @@ def test_it_writes_palette_labels_overlays_and_presence(method, capsys):
     assert {precision for _, precision in method.traces} == {"highest"}
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pycocotools' own, on NumPy 2.
 def test_probabilities_and_coco_agree_with_the_labels():
     options = ["--probabilities", "--coco", "--name=15=猫", "--model=fake"]
     segment(*SUPPORT, "--out", "out", "photos", *options)
