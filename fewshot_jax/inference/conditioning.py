@@ -59,7 +59,7 @@ class Conditioning:
         ids, shots = [id_ for id_, _ in supports.legend.classes[1:]], supports.shots
         most = max(_NEGATIVES // len(ids), 1) if model.takes_negatives else 0
         shown = {id_: [i for i, shot in enumerate(shots) if id_ in shot.subjects] for id_ in ids}
-        lacking = {id_: [i for i, shot in enumerate(shots) if id_ not in shot.keys] for id_ in ids}
+        lacking = supports.lacking()
         slots = {id_: self._slots(len(shown[id_]) + min(len(lacking[id_]), most)) for id_ in ids}
         for count in sorted({*slots.values()}, reverse=True):
             model.check_memory(count)

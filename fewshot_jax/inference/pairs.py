@@ -52,19 +52,23 @@ class Support(NamedTuple):
 
     @property
     def picture_digest(self) -> str:
-        return files.digest([_digest(view.picture) for view in self.views])
+        return files.digest([array_digest(view.picture) for view in self.views])
 
     @property
     def digest(self) -> str:
         """Identifies all that the model is given of it."""
         marks = [
-            (view.side, view.subjects, [(key, _digest(mask)) for key, mask in view.masks.items()])
+            (
+                view.side,
+                view.subjects,
+                [(key, array_digest(mask)) for key, mask in view.masks.items()],
+            )
             for view in self.views
         ]
         return files.digest([self.shape, self.picture_digest, marks])
 
 
-def _digest(array: np.ndarray) -> tuple[tuple[int, ...], str]:
+def array_digest(array: np.ndarray) -> tuple[tuple[int, ...], str]:
     return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
 
 

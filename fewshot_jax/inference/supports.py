@@ -62,6 +62,15 @@ class Supports(NamedTuple):
         for shot in self.showing(id_):
             yield np.logical_or.reduce([shot.view.masks[key] for key in shot.keys[id_]])
 
+    def lacking(self) -> dict[int, list[int]]:
+        """Returns the shots without each class. A picture may come once for each of its classes."""
+        seen = [pairs.array_digest(shot.view.picture) for shot in self.shots]
+        marked = {(at, id_) for at, shot in zip(seen, self.shots, strict=True) for id_ in shot.keys}
+        return {
+            id_: [i for i, at in enumerate(seen) if (at, id_) not in marked]
+            for id_, _ in self.legend.classes[1:]
+        }
+
     @property
     def digest(self) -> str:
         """Identifies all that decides a result, but for the model and the query."""

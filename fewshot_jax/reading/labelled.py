@@ -15,6 +15,9 @@ from fewshot_jax.reading.masks import Frame, Labels
 
 SUFFIXES = (".json", ".xml", ".txt")  # Of the files that `read_labels` takes.
 
+# People save these layouts' files one by one. Other tools also export what nobody has labelled yet.
+_DELIBERATE = ("folders", "labelme")
+_BLANK = "Skipped the pictures of %s that have no labels (%d), such as %s."
 _LOG = logging.getLogger(__name__)
 
 
@@ -40,6 +43,7 @@ def read_export(
     require(found.items, f"{root} has no picture with a mask. Export it with its pictures.")
     for orphan in found.orphans:
         _LOG.warning("Skipped %s, whose picture is not in %s.", orphan, root)
+    blank = []
     for item in found.items:
         try:
             picture = item.embedded() if item.embedded else tree.paths[item.picture]
@@ -51,7 +55,12 @@ def read_export(
         except pictures.Undecodable as error:
             _LOG.warning("Skipped %s: %s", item.picture, error)
         else:
-            yield Labelled(str(item.picture), picture, _labels(drawn, layout))
+            if (labels := _labels(drawn, layout)).keys or layout in _DELIBERATE:
+                yield Labelled(str(item.picture), picture, labels)
+            else:
+                blank.append(item.picture)
+    if blank:
+        _LOG.warning(_BLANK, root, len(blank), blank[0])
 
 
 def read_labels(

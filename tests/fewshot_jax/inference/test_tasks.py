@@ -51,7 +51,7 @@ def assert_same(a, b):
 
 
 def test_the_cost_grows_with_the_sum_of_classes_and_supports(method):
-    shared().condition([example(RED, id_) for id_ in range(1, 31)])
+    shared().condition([example(RED, id_, shade=id_) for id_ in range(1, 31)])
     jax.effects_barrier()
     assert len(method.encoded) == 30
     assert [valid for _, valid in method.conditioned] == [[True, True]] * 30
@@ -250,3 +250,10 @@ def test_predict_many_is_lazy_and_copes_with_a_reused_frame():
     many = shared().condition([example(RED)]).predict_many(endless())
     assert [next(many).labels.all() for _ in range(3)] == [True, False, True]
     assert len(taken) == 3 + queries.batch_size()
+
+
+def test_a_picture_given_for_each_of_its_classes_is_no_negative_of_them():
+    both = bands(RED, BLUE)
+    task = shared().condition([(both, bands(1, 0)), (both, bands(0, 2)), (bands(GREEN), bands(0))])
+    shots = [[shot for shot, _ in each.choice.shots] for each in task._conditioning.classes]
+    assert shots == [[0, 2], [1, 2]]

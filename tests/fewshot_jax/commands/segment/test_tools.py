@@ -65,6 +65,20 @@ def test_exported_results_join_the_unnamed_classes_that_they_came_from():
     np.testing.assert_array_equal(labels("out/a.png"), labels("first/a.png"))
 
 
+def test_pictures_that_a_tool_exports_unlabelled_are_no_negative_examples(caplog):
+    for name, mask in {"a": bands(255, 0), "b": bands(0)}.items():
+        save(f"pairs/images/{name}.png", bands(RED, GREY))
+        save(f"pairs/masks/{name}.png", mask)
+    shutil.copytree("pairs/images", "yolo/images")
+    Path("yolo/labels").mkdir()
+    Path("yolo/labels/a.txt").write_text("0 0 0 0.5 0 0.5 1 0 1")
+    Path("yolo/labels/b.txt").touch()
+    for root, expected in {"pairs": [1, 0], "yolo": [1]}.items():
+        taken = supports.read([], SIZE, exports=[datasets.Export(Path(root))]).given
+        assert [len(each.keys) for each in taken] == expected
+    assert "yolo that have no labels (1), such as images/b.png" in caplog.text
+
+
 def test_a_folder_of_pairs_may_hold_the_queries_too():
     save("photos/a_mask.png", bands(255, 0, 0, 0, shape=(20, 32)))
     segment("--supports=photos", "--out=out", "photos")
