@@ -58,6 +58,14 @@ def test_it_is_small_and_is_what_the_adaptive_config_describes():
     assert differences(card.settings, config, config.select(Role.MODEL)) == []
 
 
+def test_large_is_the_same_model_on_a_larger_backbone():
+    folders = [locating.find(Path(name)) for name in ("bundled", "large")]
+    small, large = (model_folder.read_card(folder).settings for folder in folders)
+    changed = differences(small, large, small.select(Role.MODEL))
+    assert changed == ["backbone.name: 'dinov2_small' there, 'dinov2_base' here"]
+    assert len({(folder / "weights.safetensors").read_bytes() for folder in folders}) == 1
+
+
 @pytest.mark.slow
 def test_it_outlines_generated_cracks_and_no_negative_undoes_that():
     (support, *queries), empty = map(crack, range(3)), crack(3, shown=False)

@@ -36,7 +36,11 @@ def test_the_wheel_holds_every_module_and_config(tmp_path):
     python("pip", "wheel", *OFFLINE, ".", cwd=tmp_path)
 
     shipped = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
-    bundled = {f"fewshot_jax/bundled/{name}" for name in ("config.json", "weights.safetensors")}
+    bundled = {
+        f"fewshot_jax/{model}/{name}"
+        for model in ("bundled", "large")
+        for name in ("config.json", "weights.safetensors")
+    }
     assert {*bundled, "vat_jax/device_check/stored.safetensors"} <= {*shipped}
     static = (ROOT / "fewshot_jax/commands/page/static").iterdir()
     assert {path.relative_to(ROOT).as_posix() for path in static} <= {*shipped}

@@ -86,7 +86,9 @@ def _parser(method: str) -> Parser:
     parser.add_argument("--workdir", type=local_or_bucket, help="default: runs/CONFIG-foldF-Kshot")
     parser.add_argument("--mode", choices=("train", "eval"), default="train")
     parser.add_argument(
-        "--model", type=local_or_bucket, help="a model to fine-tune or to score; or bundled"
+        "--model",
+        type=local_or_bucket,
+        help="a model to fine-tune or to score; or bundled, or large",
     )
     parser.add_argument(
         "--distributed", action="store_true", help="run as one of several hosts: docs/hosts.md"

@@ -11,17 +11,20 @@ from fewshot_jax.runtime import files
 from fewshot_jax.runtime.files import Location
 
 FORMAT_VERSION = 1
+_SHIPPED = ("bundled", "large")
 
 
 def bundled() -> Path:
-    """Returns the folder of the model that ships."""
+    """Returns the folder of the default model."""
     return Path(__file__).parents[1] / "bundled"
 
 
 def find(path: Location | None, hint: str = "") -> Location:
-    """Returns the model folder that `path` is or, as a workdir, holds. "bundled" names ours."""
-    if path is None or (path == Path("bundled") and not path.exists()):
+    """Returns the model folder that `path` is or, as a workdir, holds. Ours go by their names."""
+    if path is None:
         return bundled()
+    if path in map(Path, _SHIPPED) and not path.exists():
+        return bundled().with_name(path.name)
     folder = path / "model" if (path / "model").is_dir() else path
     missing = [
         name for name in ("config.json", "weights.safetensors") if not (folder / name).exists()

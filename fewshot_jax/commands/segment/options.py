@@ -76,7 +76,7 @@ def _parser() -> Parser:
         "--model",
         type=local_or_bucket,
         metavar="DIR",
-        help="a model folder or a finished run's workdir (default: the bundled model)",
+        help="a model folder, a finished run's workdir, or large (default: bundled)",
     )
     add(
         "--name",
