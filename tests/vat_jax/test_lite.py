@@ -124,7 +124,7 @@ def test_empty_full_and_one_pixel_supports_give_finite_gradients(built, dtype):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("features=conv4", "Choose from early, late, middle, top"),
+        ("features=conv4", "Choose from early, late, middle, mixed, top"),
         ("features=late", "late has 1 blocks, so model.priors.sharpness needs 1"),
         ("width=6", "must be a multiple of 4"),
     ],

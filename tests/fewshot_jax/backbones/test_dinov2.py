@@ -27,7 +27,13 @@ def test_each_size_has_the_hubs_parameters_less_the_mask_token(size, dim, depth,
     name = f"dinov2_{size}"
     assert sum(x.size for x in jax.tree.leaves(backbones.shapes(name))) == parameters - dim
     blocks = {group: len(features) for group, features in backbones.features(name).items()}
-    assert blocks == {"early": depth // 3, "middle": depth // 3, "late": depth // 3, "top": 4}
+    assert blocks == {
+        "early": depth // 3,
+        "middle": depth // 3,
+        "late": depth // 3,
+        "top": 4,
+        "mixed": 5,
+    }
 
 
 def test_whole_patches_cover_a_picture_of_any_size():

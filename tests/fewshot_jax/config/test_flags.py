@@ -29,7 +29,9 @@ def outside_a_clone(tmp_path, monkeypatch):
     ],
 )
 def test_a_path_that_does_not_exist_is_an_error(name):
-    with pytest.raises(InputError, match=r"There is no config .* names alone: coco, custom"):
+    with pytest.raises(
+        InputError, match=r"There is no config .* names alone: adaptive, coco, custom"
+    ):
         flags.load_config(name)
 
 
