@@ -32,7 +32,8 @@ def check(case, network, variables):
     @jax.jit
     def blocks(variables, pictures):
         groups = network.apply(variables, pictures)
-        return [block for name, group in groups.items() if name != "top" for block in group]
+        selections = "top", "mixed"  # They repeat blocks of the other groups.
+        return [x for name, group in groups.items() if name not in selections for x in group]
 
     for size, theirs in np.load(Path(recipe.__file__).parent / f"backbones/{case}.npz").items():
         h, w = map(int, size.split("x"))

@@ -46,6 +46,7 @@ export class Sheet {
     this.steps = [this.first];
     this.position = 0;
     this.saved = this.first; // What the disk holds.
+    this.writes = 0; // Under way. After an undo and a redo, the disk may yet get the undone step.
     this.failed = false;
     /** @type {(() => void) | undefined} Opens the picture afresh. */
     this.reload = undefined;
@@ -58,7 +59,7 @@ export class Sheet {
   }
 
   get unsaved() {
-    return this.step !== this.saved;
+    return this.step !== this.saved || this.writes > 0;
   }
 
   get state() {
@@ -87,8 +88,14 @@ export class Sheet {
 
   /** Returns whether all is on disk. @param {boolean} [confirm] @returns {Promise<boolean>} */
   save(confirm = false) {
+    this.writes += 1;
     this.onChange();
-    const done = this.saving.then(() => this.send(confirm)).finally(this.onChange);
+    const done = this.saving
+      .then(() => this.send(confirm))
+      .finally(() => {
+        this.writes -= 1;
+        this.onChange();
+      });
     this.saving = done;
     return done;
   }
