@@ -91,7 +91,8 @@ class SegmentationTask:
     ) -> Self:
         """Returns a task with one more support, and encodes only that one.
 
-        The keywords are those of `Segmenter.condition`. By default, the task's own hold.
+        The keywords are those of `Segmenter.condition`. One that is not given stays as the task
+        has it, and one that is given holds for later supports too.
         """
         size, old = self._model.size, self._supports
         joined = reading.read(

@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Real
 
 from fewshot_jax.layers import coverage
 from fewshot_jax.layers.correlation import unit
-from fewshot_jax.models.adaptive import patches, pixels
-from fewshot_jax.models.adaptive.sides import TINY, pooled, shot_weights
+from fewshot_jax.models.adaptive import patches, pixels, veto
+from fewshot_jax.models.adaptive.sides import TINY, pooled
 
 CELLS = 7  # Of the fine grid, along a patch.
 
@@ -26,9 +26,8 @@ class Encoding(NamedTuple):
 class Fitted(NamedTuple):
     patches: patches.Heads  # With a leading axis of blocks.
     pixels: pixels.Heads
-    facts: Float[
-        Array, "*batch facts"
-    ]  # How large and how thin the object is, and how often shown.
+    veto: veto.Veto
+    facts: Float[Array, "*batch facts"]  # The object's size and thinness, and how often it shows.
 
 
 def encode(blocks: Float[Array, "blocks h w dim"], picture: Real[Array, "H W 3"]) -> Encoding:
@@ -49,25 +48,28 @@ def _parts(x: Float[Array, "h w dim"]) -> Float[Array, "n parts"]:
 def fit(
     supports: Encoding, masks: Bool[Array, "shots H W"], valid: Bool[Array, " shots"]
 ) -> Fitted:
-    shown = masks.any((1, 2))
-    weights = shot_weights(shown, valid)
+    shown = valid & masks.any((1, 2))
     fine = coverage(masks, supports.filters.shape[-2:])
     inside = _by_patch(fine).reshape(len(fine), -1)
     x = einops.rearrange(supports.patches, "k blocks h w d -> blocks k (h w) d")
-    heads = jax.lax.map(lambda block: patches.fit(block.astype(jnp.float32), inside, weights), x)
+    heads = jax.lax.map(lambda block: patches.fit(block.astype(jnp.float32), inside, shown), x)
+    last = jax.tree.map(lambda part: part[-1], heads)  # It knows best what a thing is.
 
-    counted = (shown & valid) / jnp.maximum((shown & valid).sum(), 1)
+    counted = shown / jnp.maximum(shown.sum(), 1)
     sizes = jnp.log(inside.mean(1) + 1e-4)
     size = counted @ sizes
     facts = [
         (size + 3) / 2,
         jnp.sqrt(counted @ (sizes - size) ** 2 + TINY),
-        3 * (pooled(inside, weights) @ inside.ravel()) - 2,
+        3 * (pooled(inside, shown) @ inside.ravel()) - 2,
         1 - 2 * counted.max(),
         *heads.quality.ravel(),
     ]
     return Fitted(
-        heads, pixels.fit(supports.filters.astype(jnp.float32), fine, weights), jnp.array(facts)
+        heads,
+        pixels.fit(supports.filters.astype(jnp.float32), fine, shown),
+        veto.fit(last, x[-1].astype(jnp.float32), valid & ~shown),
+        jnp.array(facts),
     )
 
 

@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Key
 
 from fewshot_jax.layers import coverage
-from fewshot_jax.models.adaptive import evidence, losses, outline
+from fewshot_jax.models.adaptive import evidence, losses, outline, veto
 from fewshot_jax.models.adaptive.evidence import Encoding, Fitted
 from fewshot_jax.models.adaptive.judge import Judge
 from fewshot_jax.models.adaptive.outline import Outliner
@@ -57,8 +57,11 @@ class Adaptive:
         return jnp.stack([jnp.zeros_like(margins), margins], axis=-1)
 
     def margin(self, params: Tree, fitted: Fitted, query: Encoding) -> Float[Array, "H W"]:
-        _, cues = self._judged(params["judge"], fitted, query)
-        return self.outliner.bind({"params": params["outliner"]})(cues[None])[0]
+        logits, cues = self._judged(params["judge"], fitted, query)
+        (fine,) = self.outliner.bind({"params": params["outliner"]})(cues[None])
+        last, likely = query.patches[-1].astype(jnp.float32), jax.nn.sigmoid(logits[..., 0])
+        ceiling = veto.ceiling(fitted.veto, last, likely)
+        return jnp.minimum(fine, jax.image.resize(ceiling, fine.shape, "linear"))
 
     def _judged(
         self, params: Tree, fitted: Fitted, query: Encoding
@@ -77,9 +80,8 @@ class Adaptive:
         fitted, query = _part(0, fitted), _part((0, 0), features)
         scores, _ = evidence.score(fitted, query)
         judge = self.judge.init(keys[0], scores, fitted.facts, query.likeness)["params"]
-        outliner = self.outliner.init(keys[1], self._judged(judge, fitted, query)[1][None])[
-            "params"
-        ]
+        _, cues = self._judged(judge, fitted, query)
+        outliner = self.outliner.init(keys[1], cues[None])["params"]
         return variables._replace(params={"judge": judge, "outliner": outliner})
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
@@ -90,10 +92,8 @@ class Adaptive:
         features = batch.features or self.encode(Variables(params, state), batch.pictures)
         keys = jax.random.split(jax.random.key(0), len(batch.masks)) if keys is None else keys
         episode = functools.partial(self._episode_loss, params, batch.shots)
-        return _each(episode)(features, batch.masks, batch.labelled, batch.valid, keys).mean(), (
-            state,
-            {},
-        )
+        each = _each(episode)(features, batch.masks, batch.labelled, batch.valid, keys)
+        return each.mean(), (state, {})
 
     def _episode_loss(
         self,

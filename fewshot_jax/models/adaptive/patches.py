@@ -8,10 +8,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from fewshot_jax.layers.correlation import unit
-from fewshot_jax.models.adaptive.sides import TINY, pooled
+from fewshot_jax.models.adaptive.sides import TINY, pooled, sample
 
 _SHRINKAGES = (0.003, 0.03)  # Beside a covariance whose trace is 1.
 _INSIDE, _OUTSIDE, _RIVALS = 96, 128, 96  # Anchors.
@@ -28,15 +28,19 @@ class Heads(NamedTuple):
     duals: Float[Array, "*batch anchors"]  # Of a kernel regression to the mask's share.
     quality: Float[Array, "*batch figures"]  # How well the sides are told apart.
 
+    @property
+    def foreground(self) -> Float[Array, "anchors dim"]:
+        return self.anchors[:_INSIDE]
+
 
 def fit(
     patches: Float[Array, "shots n dim"],
     inside: Float[Array, "shots n"],
-    weights: Float[Array, " shots"],
+    counted: Bool[Array, " shots"],
 ) -> Heads:
     """Takes patches of unit length, and the share of each that the mask covers."""
     x, cover = patches.reshape(-1, patches.shape[-1]), inside.ravel()
-    sides = jnp.stack([pooled(inside, weights), pooled(1 - inside, weights)])
+    sides = jnp.stack([pooled(inside, counted), pooled(1 - inside, counted)])
     means = sides @ x
     centre, gap = means.mean(0), means[0] - means[1]
     scaled = (x - centre) * jnp.sqrt(sides.mean(0))[:, None]
@@ -47,13 +51,13 @@ def fit(
     discriminants = 2 * directions / (separations[:, None] + TINY)
 
     # Rivals are the background that the discriminant most nearly takes for foreground.
-    mistaken = jnp.exp(3 * ((x - centre) @ discriminants[-1]).clip(-3, 1)).reshape(inside.shape)
+    mistaken = jnp.exp(3 * lean(patches, centre, discriminants))
     areas = (
         (inside**2, _INSIDE),
         ((1 - inside) ** 2, _OUTSIDE),
         ((1 - inside) ** 2 * mistaken, _RIVALS),
     )
-    chosen = jnp.concatenate([_sample(pooled(area, weights), count) for area, count in areas])
+    chosen = jnp.concatenate([sample(pooled(area, counted), count) for area, count in areas])
     anchors = x[chosen]
     kernel = _kernel(anchors, anchors, 2 * variance)
     duals = _solve(kernel, _KERNEL_RIDGE, cover[chosen])
@@ -62,6 +66,15 @@ def fit(
         [*(-jnp.log(jax.nn.relu(1 - separations / 4) + 1e-3)), variance, gap @ gap / variance]
     )
     return Heads(centre, 2 * variance, discriminants, unit(means), anchors, duals, quality / 2)
+
+
+def lean(
+    patches: Float[Array, "shots n dim"],
+    centre: Float[Array, " dim"],
+    discriminants: Float[Array, "shrinkages dim"],
+) -> Float[Array, "shots n"]:
+    """How nearly each patch is taken for foreground: up to 1, as the foreground's own mean is."""
+    return ((patches - centre) @ discriminants[-1]).clip(-3, 1)
 
 
 def score(heads: Heads, patches: Float[Array, "n dim"]) -> Float[Array, "n scores"]:
@@ -86,12 +99,6 @@ def _kernel(
 ) -> Float[Array, "n m"]:
     """Gaussian. The floor under `spread` keeps rounding from mattering in a blank picture."""
     return jnp.exp(-_KERNEL * jax.nn.relu(2 - 2 * a @ b.T) / (spread + 0.01))
-
-
-def _sample(shares: Float[Array, " n"], count: int) -> Array:
-    """At even steps through the distribution, so that the same supports give the same anchors."""
-    steps = (jnp.arange(count) + 0.5) / count * shares.sum()
-    return (shares.cumsum() < steps[:, None]).sum(-1).clip(max=len(shares) - 1)
 
 
 def _solve(

@@ -6,12 +6,10 @@ import jax
 import numpy as np
 import pytest
 import scipy.stats
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from fewshot_jax.config import resolve
 from fewshot_jax.models import methods
-from fewshot_jax.models.adaptive import evidence, losses, patches, pixels, sides
+from fewshot_jax.models.adaptive import evidence, losses, patches, pixels, veto
 from tests import tiny
 from tests.fewshot_jax import painter
 
@@ -20,22 +18,11 @@ def unit(x):
     return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
 
-@settings(deadline=None, derandomize=True, max_examples=30)
-@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=8, max_size=8))
-def test_negatives_never_outweigh_a_quarter_of_the_positives(shots):
-    shown, valid = np.array([(True, True), *shots]).T
-    weights = np.asarray(sides.shot_weights(shown, valid))
-    assert (weights[shown & valid] == 1).all()
-    assert (weights[~shown & valid] > 0).all()
-    assert not weights[~valid].any()
-    assert weights[~shown].sum() <= weights[shown].sum() / 4 + 1e-6
-
-
 def test_the_patches_classifiers_are_fishers_and_tell_new_patches_apart():
     rng = np.random.RandomState(0)
     inside = rng.rand(2, 200) < 0.2
     x = unit(rng.normal(0, 0.3, (2, 200, 6)) + np.eye(6)[inside.astype(int)]).astype("f4")
-    heads = jax.jit(patches.fit)(x[:1], inside[:1].astype("f4"), np.ones(1, "f4"))
+    heads = jax.jit(patches.fit)(x[:1], inside[:1].astype("f4"), np.ones(1, bool))
 
     ours, theirs = x[0, inside[0]], x[0, ~inside[0]]
     gap = ours.mean(0) - theirs.mean(0)
@@ -58,10 +45,34 @@ def test_the_pixels_classifiers_find_a_line_far_thinner_than_a_patch():
     @jax.jit
     def scores(pictures):
         support, query = (pixels.describe(picture, 56) for picture in pictures)
-        heads = pixels.fit(support[None], lines[:1].astype("f4"), np.ones(1, "f4"))
+        heads = pixels.fit(support[None], lines[:1].astype("f4"), np.ones(1, bool))
         return pixels.score(heads, query)
 
     np.testing.assert_array_equal(scores(pictures)[0] > 0, lines[1])
+
+
+def test_a_look_alike_rules_out_its_own_kind_and_never_the_class():
+    rng = np.random.RandomState(0)
+    ground, dog, cat = unit(np.array([[1, 0, 0, 0], [0, 1, 0.6, 0], [0, 1, 0, 0.6]]))
+    left = np.broadcast_to(np.arange(32) < 16, (32, 32))
+
+    def scene(a, b):
+        x = np.where(left[..., None], a, b) + rng.normal(0, 0.05, (32, 32, 4))
+        return unit(x).astype("f4")
+
+    @jax.jit
+    def ceiling(support, negative, query, inside):
+        shots = jax.numpy.stack([support, negative]).reshape(2, -1, 4)
+        heads = patches.fit(shots[:1], inside.reshape(1, -1), np.ones(1, bool))
+        fitted = veto.fit(heads, shots, np.array([False, True]))
+        return veto.ceiling(fitted, query, np.ones((32, 32), "f4"))
+
+    support, query, inside = scene(dog, ground), scene(dog, cat), left.astype("f4")
+    allowed = np.asarray(ceiling(support, scene(ground, cat), query, inside)) > 0
+    assert allowed[:, :16].all()
+    assert not allowed[:, 19:].any()
+    # A negative that shows the class itself contradicts the support, and the support wins.
+    assert (ceiling(support, scene(ground, dog), query, inside)[:, :16] > 0).all()
 
 
 @pytest.fixture(scope="module")
@@ -86,11 +97,14 @@ def episode(seed=0):
     return batch.pictures[0, :, :42, :42], batch.masks[0, :3, :42, :42]
 
 
-def test_padding_changes_nothing_and_a_negative_does(answer):
+def test_padding_changes_nothing_and_a_negative_only_takes_away(answer):
     (pictures, masks), others = episode(), episode(1)
-    masks[1] = False
+    pictures[3] = 255 - pictures[0][masks[0]][0]  # As unlike the object as can be.
+    pictures[1], masks[1] = pictures[3], False
     alone = answer(pictures, masks, [True, False, False])
-    assert np.abs(answer(pictures, masks, [True, True, False]) - alone).max() > 0.01
+    taken = alone - answer(pictures, masks, [True, True, False])
+    assert taken.min() >= 0
+    assert taken.max() > 0.01
     pictures[1:3], masks[1:3] = (x[1:3] for x in others)
     np.testing.assert_array_equal(answer(pictures, masks, [True, False, False]), alone)
 
