@@ -1,7 +1,10 @@
 """Makes masks of clicks and boxes. JAX is imported only once they have been checked."""
 
+import contextvars
+import functools
 import logging
 import numbers
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +16,7 @@ from fewshot_jax.inference.views import Picture
 from fewshot_jax.reading import pictures
 from fewshot_jax.reading.masks import Key, Labels, Mask, check_classes
 from fewshot_jax.reading.prompts import Prompt, Prompts, check_inside
+from fewshot_jax.runtime import terminal
 from fewshot_jax.runtime.text import nfc, printable
 
 if TYPE_CHECKING:
@@ -20,13 +24,29 @@ if TYPE_CHECKING:
 
 Given = Prompt | Sequence[Prompt] | Mapping[Any, Prompt | Sequence[Prompt]]
 
+_LOADING = threading.Lock()
 _LOG = logging.getLogger(__name__)
 
 
 def outliner() -> "Outliner":
-    from fewshot_jax.sam.outliner import published
+    """Returns the process's one outliner. The first call loads it, and may download it."""
+    with _LOADING:
+        return _load()
 
-    return published()
+
+@functools.cache
+def _load() -> "Outliner":
+    from fewshot_jax.models import programs
+    from fewshot_jax.sam import weights
+    from fewshot_jax.sam.model import SAM
+    from fewshot_jax.sam.outliner import Outliner
+
+    if not terminal.own_process.get():
+        return Outliner(SAM(), weights.published())
+    with programs.kept():
+        variables, keeping = weights.published(), contextvars.copy_context()
+    run = programs.Programs(SAM()).run  # Each step is compiled or loaded when it is first called.
+    return Outliner(SAM(), variables, lambda *call: keeping.copy().run(run, *call))
 
 
 def outline(source: pictures.Source, prompt: Prompt, bands: pictures.Bands = None) -> Mask:

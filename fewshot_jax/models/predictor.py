@@ -58,7 +58,7 @@ class Predictor:
         variables = model_folder.read_variables(folder, method, settings)
         model = cls(method, variables, settings.image_size, settings.precision)
         if traces.are_kept():
-            programs = Programs(settings)
+            programs = Programs(settings.select())
             model._run, model._check = programs.run, programs.check
         return model
 

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax.experimental import serialize_executable
 
-from fewshot_jax.config.settings import Settings
 from fewshot_jax.models import limits
 from fewshot_jax.protocols import Tree
 from fewshot_jax.runtime import devices, terminal, traces
@@ -49,8 +48,9 @@ def _restore(serialized: tuple[Any, Any, Any], shapes: Tree) -> _Program:
 class Programs:
     """Only a program that fits in memory is kept, and only for a device of the same capacity."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._model = settings.select()
+    def __init__(self, model: object) -> None:
+        """The `repr` of `model` tells its steps from those of any other."""
+        self._model = model
         self._programs: dict[str, _Program] = {}
 
     def check(self, step: jax.stages.Wrapped, *arguments: Tree) -> Tree:

@@ -4,6 +4,7 @@ import base64
 import math
 import os
 import re
+from collections.abc import Hashable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -16,7 +17,7 @@ from fewshot_jax.reading import hints, pictures
 from fewshot_jax.reading.fitting import fit
 from fewshot_jax.reading.instances import Hint, understood
 from fewshot_jax.reading.masks import Frame, Key, Labels, Mask, check_classes, check_outline
-from fewshot_jax.reading.prompts import Prompt, fit_prompts
+from fewshot_jax.reading.prompts import Prompt, fit_prompts, joined
 from fewshot_jax.runtime import documents
 from fewshot_jax.runtime.text import folded, nfc
 
@@ -35,20 +36,25 @@ def read(path: Path, picture: pictures.Source, frame: Frame) -> Labels:
     """Returns the labels of a picture, which must be the file's own."""
     document = _document(path)
     codes = {_BACKGROUND: 0, _VOID: 1}
-    size, prompts = _picture_shape(document, path), list[tuple[str, Prompt]]()
+    size, prompts = _picture_shape(document, path), dict[Hashable, tuple[str, Prompt]]()
     canvas = Image.new("I", size[::-1])
     for number, item in enumerate(document["shapes"], 1):
         with understood(f"Shape {number} of {path}", remedy="Redraw it in labelme."):
             label, kind = _label(item), _HINTS.get(item.get("shape_type"))
             if kind in frame.prompted and label not in (_BACKGROUND, _VOID):
-                prompts += hints.prompts([(label, Hint(kind, _points(item)))])
+                group = item.get("group_id")  # With the label, it names one object.
+                for _, prompt in hints.prompts([(label, Hint(kind, _points(item)))]):
+                    key = len(prompts) if group is None else (label, str(group))
+                    _, earlier = prompts.get(key, (label, None))
+                    prompts[key] = label, joined(earlier, prompt) if earlier else prompt
             else:
                 _draw(canvas, item, codes.setdefault(label, len(codes)))
     check_classes(len(codes) - 2, frame.shape, str(path))
     drawn_on = _drawn_on(document, path, picture, frame)
     drawn = fit(np.asarray(canvas), frame.shape, str(path), frame.orientation, drawn_on)
     masks: dict[Key, Mask] = {name: m for name in [*codes][2:] if (m := drawn == codes[name]).any()}
-    fitted = fit_prompts(tuple(prompts), size, frame.shape, str(path), frame.orientation, drawn_on)
+    found = tuple(prompts.values())
+    fitted = fit_prompts(found, size, frame.shape, str(path), frame.orientation, drawn_on)
     return Labels(masks, drawn == codes[_VOID], prompts=fitted)
 
 

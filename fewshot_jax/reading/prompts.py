@@ -59,6 +59,13 @@ class Prompt:
 Prompts = tuple[tuple[Any, Prompt], ...]  # Each object's, after its class.
 
 
+def joined(one: Prompt, other: Prompt) -> Prompt:
+    """Of two prompts for the same object."""
+    corners = np.reshape([*(one.box or ()), *(other.box or ())], (-1, 2))
+    box = box_around(corners) if corners.size else None
+    return Prompt([*one.points, *other.points], [*one.negatives, *other.negatives], box)
+
+
 def check_inside(prompt: Prompt, shape: tuple[int, int], name: str) -> None:
     """A box may hang over an edge, as one that is dragged often does."""
     height, width = shape

@@ -102,15 +102,7 @@ def _stack(file: IO[bytes], name: str) -> Pages:
         part = bisect.bisect(starts, index) - 1
         return _tiff(file, name, tiff, parts[part], index - starts[part])
 
-    @functools.cache
-    def span() -> tuple[float, float]:
-        """Stretched alone, an empty slice would show its noise as bright as an object."""
-        judged = np.unique(np.linspace(0, starts[-1] - 1, _JUDGED).astype(int)).tolist()
-        spans = []
-        for image in map(bare, judged):
-            with contextlib.suppress(ValueError, RuntimeError):  # It fails when its turn comes.
-                spans.append(limits(np.asarray(image), getattr(image, "missing", math.nan)))
-        return min(low for low, _ in spans), max(high for _, high in spans)
+    span = functools.cache(lambda: _span(bare, starts[-1]))
 
     def page(index: int) -> Image.Image:
         image = bare(index)
@@ -119,6 +111,16 @@ def _stack(file: IO[bytes], name: str) -> Pages:
         return image
 
     return Pages(lambda: starts[-1], page)
+
+
+def _span(page: Callable[[int], Any], count: int) -> tuple[float, float]:
+    """A stack's black and white. Stretched alone, an empty slice would show only bright noise."""
+    spans = []
+    for index in np.unique(np.linspace(0, count - 1, _JUDGED).astype(int)).tolist():
+        with contextlib.suppress(ValueError, RuntimeError, Undecodable):  # It fails in its turn.
+            image = page(index)
+            spans.append(limits(np.asarray(image), getattr(image, "missing", math.nan)))
+    return min(low for low, _ in spans), max(high for _, high in spans)
 
 
 def _layout(series: Any) -> tuple[str, list[int]]:
@@ -195,17 +197,36 @@ def _dicom(file: IO[bytes], name: str) -> Pages:
                 raise Undecodable(fault) from None
         return tools.apply_color_lut(values, data) if space == "PALETTE COLOR" else values
 
-    def window(values: Pixels) -> Pixels:
-        values = tools.apply_modality_lut(values, data)
-        if not data.get("WindowWidth"):
-            return tools.apply_voi(values.astype(int), data) if "VOILUTSequence" in data else values
-        black, white = tools.apply_windowing(np.array([-np.inf, np.inf]), data)
-        shares = (tools.apply_windowing(values, data) - black) / (white - black)
-        return (255 * shares + 0.5).astype(np.uint8)
+    def measured(index: int) -> Pixels:
+        return tools.apply_modality_lut(decode(index), _frame_tags(data, index))
+
+    span = functools.cache(lambda: _span(measured, frames))
+
+    def window(index: int, values: Pixels) -> Pixels:
+        tags = _frame_tags(data, index)
+        values = tools.apply_modality_lut(values, tags)
+        if tags.get("WindowWidth"):
+            black, white = tools.apply_windowing(np.array([-np.inf, np.inf]), tags)
+            shares = (tools.apply_windowing(values, tags) - black) / (white - black)
+            return (255 * shares + 0.5).astype(np.uint8)
+        if "VOILUTSequence" in tags:
+            return tools.apply_voi(values.astype(int), tags)
+        return levels(values, span=span()) if frames > 1 else values
 
     def page(index: int) -> Scan:
         scan = Scan((data.Rows, data.Columns), "F", functools.partial(decode, index))
-        scan.window, scan.inverted = window if "MONO" in space else None, space == "MONOCHROME1"
+        scan.window = functools.partial(window, index) if "MONO" in space else None
+        scan.inverted = space == "MONOCHROME1"
         return scan
 
     return Pages(lambda: frames, page, 1000 / float(data.get("FrameTime") or math.inf))
+
+
+def _frame_tags(data: Any, index: int) -> Any:
+    """Enhanced CT and MR state the scale and the window in groups, for all frames or for each."""
+    tags, own = data[:], data.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1]
+    for group in (*data.get("SharedFunctionalGroupsSequence", []), *own):
+        for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+            tags.update(next(iter(group.get(name, [])), {}))
+    tags.file_meta = data.file_meta  # It says in which order a table's bytes are.
+    return tags

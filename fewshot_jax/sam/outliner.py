@@ -2,23 +2,24 @@
 
 import collections
 import functools
+import operator
 import threading
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from fewshot_jax.protocols import Tree
 from fewshot_jax.reading import pictures, prompts
 from fewshot_jax.reading.prompts import Prompt
 from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime import files
-from fewshot_jax.sam import choosing, weights
+from fewshot_jax.sam import choosing
 from fewshot_jax.sam.decoder import Features
 from fewshot_jax.sam.model import SAM, Kind
 
@@ -35,10 +36,20 @@ class Encoded(NamedTuple):
 class Outliner:
     """Threads may share one. A click on an encoded picture does not wait for another's encoding."""
 
-    def __init__(self, model: SAM, variables: Tree) -> None:
+    def __init__(
+        self, model: SAM, variables: Tree, run: Callable[..., Tree] = operator.call
+    ) -> None:
+        """`run` is given a jitted step and its arguments. A kept step is known by its name."""
+
+        def encode_picture(variables: Tree, picture: UInt8[Array, "side side 3"]) -> Tree:
+            return model.apply(variables, picture, method="encode")
+
+        def decode_prompt(variables: Tree, *inputs: Tree) -> Tree:
+            return model.apply(variables, *inputs, method="decode")
+
         self._size, self._variables = model.size, jax.device_put(variables)
-        self._encode = jax.jit(functools.partial(model.apply, method="encode"))
-        self._decode = jax.jit(functools.partial(model.apply, method="decode"))
+        self._encode = functools.partial(run, jax.jit(encode_picture))
+        self._decode = functools.partial(run, jax.jit(decode_prompt))
         self._kept = collections.deque[Encoded](maxlen=KEPT)
         self._keeping, self._encoding = threading.Lock(), threading.Lock()
 
@@ -74,16 +85,6 @@ class Outliner:
                     encoded.keys.update(keys)
                     return encoded
         return None
-
-
-_loading = threading.Lock()
-_published = functools.cache(lambda: Outliner(SAM(), weights.published()))
-
-
-def published() -> Outliner:
-    """Returns the process's one outliner. The first call loads it, and may download it."""
-    with _loading:
-        return _published()
 
 
 def slots(

@@ -1,12 +1,14 @@
 """Fills SAM from the tensors that the hub holds, under the names that `transformers` gives them."""
 
+import functools
+
 import jax
 import numpy as np
 
 from fewshot_jax.backbones import hub
 from fewshot_jax.errors import require
 from fewshot_jax.protocols import Tree
-from fewshot_jax.runtime import tensors
+from fewshot_jax.runtime import tensors, traces
 from fewshot_jax.sam.model import SAM
 
 PUBLISHED = hub.Reference(
@@ -41,7 +43,8 @@ _UNUSED = (
 def fill(model: SAM, named: tensors.Tensors, remedy: str) -> Tree:
     picture = jax.ShapeDtypeStruct((model.size, model.size, 3), np.uint8)
     prompt = np.zeros((1, 2), np.float32), np.zeros(1, np.int32)
-    shapes = jax.eval_shape(model.init, jax.random.key(0), picture, *prompt)
+    init = functools.partial(jax.eval_shape, model.init)
+    shapes = traces.remembered(model, lambda: init(jax.random.key(0), picture, *prompt))
     return tensors.fill_from_torch(shapes, named, _TORCH_NAMES, unused=_UNUSED, remedy=remedy)
 
 

@@ -1,6 +1,7 @@
 """The part of `fewshot label` that needs the models. Each is imported when it is first used."""
 
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ _IMPORTING = threading.Lock()  # Two threads that import one package may each se
 class Models:
     def __init__(self, folder: Location) -> None:
         self._folder = folder
+        self._context = contextvars.copy_context()  # It says whether programs may be kept.
 
     @contextlib.contextmanager
     def segmenter(self, wait: Callable[[], None]) -> Iterator[tuple["Segmenter", str]]:
@@ -46,6 +48,7 @@ class Models:
 
     def outline(self, picture: Path, prompt: Prompt) -> Mask:
         with _IMPORTING:
-            import fewshot_jax.sam.outliner  # noqa: F401
+            from fewshot_jax.models import programs  # noqa: F401
+            from fewshot_jax.sam import outliner, weights  # noqa: F401
 
-        return prompting.outline(picture, prompt)
+        return self._context.copy().run(prompting.outline, picture, prompt)

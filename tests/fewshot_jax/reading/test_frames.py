@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 from PIL import Image
@@ -12,6 +13,7 @@ from PIL import Image
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading import sequences
 from fewshot_jax.reading.pictures import picture_shape, read_picture
+from tests.fewshot_jax.reading.test_scans import dicom
 
 NOISE = np.random.default_rng(0).integers(0, 256, (5, 48, 64, 3), np.uint8)
 GREYS = NOISE[..., 0]
@@ -122,6 +124,10 @@ def past_4_gigabytes(name, pages):
     tifffile.imwrite(name, pages, imagej=True, truncate=True, metadata={"axes": "ZYXS"})
 
 
+def as_dicom(name, pages, **tags):
+    Path(name).write_bytes(dicom(pages, "RGB" if pages.ndim == 4 else "MONOCHROME2", **tags))
+
+
 def by_pillow(name, pages):
     first, *rest = map(Image.fromarray, pages)
     first.save(name, save_all=True, append_images=rest, lossless=True)
@@ -142,8 +148,9 @@ def by_pillow(name, pages):
         ("a.gif", by_pillow, GREYS),
         ("a.png", by_pillow, NOISE),
         ("a.webp", by_pillow, NOISE),
+        ("a.dcm", as_dicom, NOISE),
     ],
-    ids=["RGB", "appended", "one listed", "hyperstack", "bits", "GIF", "PNG", "WebP"],
+    ids=["RGB", "appended", "one listed", "hyperstack", "bits", "GIF", "PNG", "WebP", "DICOM"],
 )
 def test_a_file_of_pages_gives_each(name, write, pages):
     write(name, pages)
@@ -155,11 +162,25 @@ def test_a_file_of_pages_gives_each(name, write, pages):
             read_picture(Path(f"{name}#{wrong}"))
 
 
-def test_a_stack_has_one_contrast_so_that_an_empty_slice_stays_dark():
+@pytest.mark.parametrize(("name", "write"), [("a.tif", tifffile.imwrite), ("a.dcm", as_dicom)])
+def test_a_stack_has_one_contrast_so_that_an_empty_slice_stays_dark(name, write):
     slices = 1000 + GREYS.astype(np.uint16) // 8
     slices[2, 10:30, 10:30] = 4000
-    tifffile.imwrite("a.tif", slices)
-    assert [page.max() for page in every("a.tif")] == [3, 3, 255, 3, 3]
+    write(name, slices)
+    assert [page.max() for page in every(name)] == [3, 3, 255, 3, 3]
+
+
+def test_each_frame_of_an_enhanced_dicom_has_its_own_scale_and_the_shared_window():
+    def item(**tags):
+        (data := pydicom.Dataset()).update(tags)
+        return [data]
+
+    window = item(FrameVOILUTSequence=item(WindowCenter=128, WindowWidth=256))
+    scales = [item(RescaleSlope=slope, RescaleIntercept=-1000) for slope in (1, 2)]
+    own = [item(PixelValueTransformationSequence=scale)[0] for scale in scales]
+    tags = {"SharedFunctionalGroupsSequence": window, "PerFrameFunctionalGroupsSequence": own}
+    as_dicom("a.dcm", np.uint16([[[1010, 1100]], [[505, 600]]]), **tags)
+    assert [page[0, :, 0].tolist() for page in every("a.dcm")] == [[10, 100], [10, 200]]
 
 
 def test_a_file_with_the_whole_name_wins():

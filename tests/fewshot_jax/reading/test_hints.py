@@ -78,6 +78,17 @@ def test_a_detectors_boxes_are_prompts(tmp_path):
         read(tmp_path / "a.txt", "1 0.5 0.5 0 0.5")
 
 
+def test_labelmes_shapes_of_one_label_and_group_are_one_object(tmp_path):
+    point, halves = ("point", [[10, 5]]), ([[10, 5], [15, 9]], [[20, 9], [30, 15]])
+    document = labelme(point, point, *(("rectangle", half) for half in halves), *[point] * 4)
+    for shape, group in zip(document["shapes"], [0, 0, 0, 0, 1, None, None, 0], strict=True):
+        shape["group_id"] = group
+    document["shapes"][-1]["label"] = "dog"
+    whole = "cat", Prompt(CLICK[1].points * 2, box=BOX[1].box)
+    found = read(tmp_path / "a.json", document, 1, "auto", "prompts").prompts
+    assert found == (whole, CLICK, CLICK, CLICK, ("dog", CLICK[1]))
+
+
 def test_a_point_may_lie_on_the_pictures_edge(tmp_path):
     found = read(tmp_path / "a.json", labelme(("points", [[0, 0], [40, 20]]))).prompts
     assert [prompt.points for _, prompt in found] == [((0, 0),), ((39.5, 19.5),)]
