@@ -51,3 +51,14 @@ def samples():
     if not os.environ.get("FEWSHOT_SAMPLES"):
         pytest.skip("FEWSHOT_SAMPLES does not name a folder of real photos")
     return Path(os.environ["FEWSHOT_SAMPLES"]).absolute()
+
+
+@pytest.fixture(scope="session")
+def sam_download():
+    from fewshot_jax.errors import InputError
+    from fewshot_jax.sam import weights
+
+    try:
+        weights.hub.locate_reference(weights.PUBLISHED)
+    except InputError as error:
+        pytest.skip(str(error))

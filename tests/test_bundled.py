@@ -1,4 +1,4 @@
-"""The model that ships. The slow tests download its backbone."""
+"""The model that ships. The slow tests download its backbone, and SAM."""
 
 import json
 import os
@@ -13,7 +13,6 @@ import pytest
 from PIL import Image
 
 from fewshot_jax import Segmenter
-from fewshot_jax.commands import cli
 from fewshot_jax.config import differences, flags, resolve
 from fewshot_jax.config.keys import Role
 from fewshot_jax.models import locating, model_folder
@@ -78,15 +77,8 @@ def test_it_outlines_generated_cracks_and_no_negative_undoes_that():
 
 
 @pytest.mark.slow
-def test_the_readmes_command_finds_the_person(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    cli.main(readme_command()[1:])
-    check_results(tmp_path / "results")
-
-
-@pytest.mark.slow
-def test_a_repeated_command_traces_no_step_and_gives_the_same_bytes(tmp_path):
+@pytest.mark.usefixtures("sam_download")
+def test_the_readmes_command_finds_the_person_and_again_without_tracing(tmp_path):
     def run(out):
         code = "from fewshot_jax.commands.cli import main; main()"
         line = [sys.executable, "-c", code, *readme_command()[1:], "--probabilities", "--out", out]
@@ -99,7 +91,7 @@ def test_a_repeated_command_traces_no_step_and_gives_the_same_bytes(tmp_path):
         "JAX_PLATFORMS": "cpu",
     }
     first, second = run(tmp_path / "first"), run(tmp_path / "second")
-    for step in ("encode", "condition", "predict"):
+    for step in ("encode_picture", "decode_prompt", "encode", "condition", "predict"):
         assert f"jit({step})" in first
         assert f"jit({step})" not in second
     assert not [*tmp_path.glob("jax/*")]  # A program from there could not be saved whole.

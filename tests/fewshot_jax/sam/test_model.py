@@ -1,5 +1,6 @@
 """Every block, the features and the candidates, against what `transformers` gave."""
 
+import functools
 from pathlib import Path
 
 import jax
@@ -8,11 +9,9 @@ import pytest
 from PIL import Image
 
 from fewshot_jax import Prompt
-from fewshot_jax.errors import InputError
-from fewshot_jax.sam import weights
+from fewshot_jax.sam import choosing, outliner, weights
 from fewshot_jax.sam.hiera import Block, Stage
 from fewshot_jax.sam.model import SAM, Kind
-from fewshot_jax.sam.outliner import Encoded, Outliner
 from tests import tiny
 from tests.reference import recipe
 from tests.reference.sam import cases
@@ -55,7 +54,7 @@ def check(case, model, variables):
         print(f"{name}: {tiny.distance(found, expected):.1e}, {abs(found - expected).max():.1e}")
         assert tiny.distance(found, expected) < 2e-5, name
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4, err_msg=name)
-    return features
+    return functools.partial(decode, variables, features)
 
 
 @pytest.mark.slow
@@ -65,15 +64,13 @@ def test_a_narrow_network_on_seeded_weights():
 
 
 @pytest.mark.golden
+@pytest.mark.usefixtures("sam_download")
 def test_the_published_weights():
-    try:
-        weights.hub.locate_reference(weights.PUBLISHED)
-    except InputError as error:
-        pytest.skip(str(error))
-    features = check("published", SAM(), variables := weights.published())
+    decode = check("published", SAM(), weights.published())
 
-    outliner, astronaut = Outliner(SAM(), variables), Encoded(features, (512, 512), set())
     truth = np.asarray(Image.open(ROOT / "examples/astronaut_mask.png").convert("L")) > 0
     for prompt in (Prompt(points=[(190, 330)]), Prompt(box=(20, 15, 365, 512))):
-        mask = outliner.outline(astronaut, prompt)
+        given = [x[:8] for x in outliner.slots(prompt, truth.shape)]  # As compiled above.
+        found = jax.device_get(decode(*given))
+        mask = found.logits[choosing.best(found, *given)].repeat(2, 0).repeat(2, 1) > 0
         assert (mask & truth).sum() / (mask | truth).sum() > 0.85, prompt
