@@ -6,10 +6,12 @@ The pictures are crops of the project's examples. Run it on a machine that does 
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from PIL import Image
 from playwright.sync_api import Page
 
 from benchmarks.browser import command, launched, spot
+from fewshot_jax.commands.page import examples
 
 PHOTO, SIZE = Path(__file__).parents[1] / "examples/photos/coffee.jpg", (600, 400)
 CUP = 0.48, 0.36
@@ -25,9 +28,10 @@ _LOADED = """() => {
   return cards.length && cards.every((card) => "shown" in card.dataset);
 }"""
 _UP_TO_DATE = """(old) => {
-  const { model, screen, pictures } = known;
-  const done = (name) => pictures.get(name).confirmed || pictures.get(name).task === model.task;
-  return model.task !== old && screen.length >= 24 && screen.every(done) && model.task;
+  const { model, pictures } = known;
+  const shown = ({ title, dataset }) =>
+    pictures.get(title).task === model.task && pictures.get(title).revision === dataset.shown;
+  return model.task !== old && [...document.querySelectorAll(".card")].filter(shown).length >= 24;
 }"""
 _FRAMES = """async (action) => {
   const { zoom, pan } = await import("./view.js");
@@ -70,26 +74,41 @@ def frames(page: Page, action: str) -> str:
     return f"{np.median(times):.0f} ms a frame, and {np.percentile(times, 95):.0f} ms at the 95th"
 
 
-def edit(page: Page, selector: str) -> None:
-    page.locator(selector).first.click()
+def edit(page: Page) -> None:
+    page.keyboard.press("Enter")
     page.locator("#nothing:enabled").wait_for()
     page.locator("#working").wait_for(state="hidden")
 
 
-def click(page: Page, pause: int = 0) -> float:
-    """Returns the seconds from the button to the drawn mask. The pointer takes 0.5 s to come."""
-    page.wait_for_timeout(pause)
-    x, y = spot(page, *CUP)
-    for away in range(10, -1, -1):
-        page.mouse.move(x + 10 * away, y)
-        page.wait_for_timeout(50)
-    page.mouse.click(x, y)
+def click(page: Page) -> float:
+    """Returns the seconds from the button to the drawn mask."""
+    page.mouse.click(*spot(page, *CUP))
     return page.evaluate("answered") / 1000
 
 
-def clicks(page: Page, when: str, pause: int) -> None:
-    times = [click(page, pause) for _ in range(10)]
+def clicks(page: Page, when: str) -> None:
+    times = []
+    for _ in range(20):
+        page.wait_for_timeout(400)
+        times.append(click(page))
     print(f"A click {when}: {statistics.median(times):.2f} s, and {max(times):.2f} s at most")
+
+
+def confirm(page: Page, what: str) -> None:
+    """Confirms the open picture, and times the new overlays of 24 others in the gallery."""
+    old, start = page.evaluate("known.model.task"), time.perf_counter()
+    page.keyboard.press("Enter")
+    page.keyboard.press("Escape")
+    page.wait_for_function(_UP_TO_DATE, arg=old, polling=100)
+    print(f"24 pictures after {what}: {time.perf_counter() - start:.1f} s")
+
+
+def correct(page: Page, what: str) -> None:
+    page.get_by_text("Predictions are up to date").wait_for()
+    page.keyboard.press("s")
+    edit(page)
+    click(page)
+    confirm(page, what)
 
 
 def opening(page: Page, folder: Path) -> None:
@@ -102,36 +121,40 @@ def opening(page: Page, folder: Path) -> None:
         print(f"Scrolling it: {frames(page, 'scroll')}")
 
 
-def rounds(page: Page, folder: Path) -> None:
-    fill(folder, 80)
+@contextlib.contextmanager
+def begun(page: Page, folder: Path) -> Iterator[None]:
     with command(folder) as (address, _):
         page.goto(address)
         page.evaluate(_WATCH)
-        task = ""
-        for number in range(1, 5):
-            edit(page, ".card:not([data-state=confirmed])")
-            click(page)
-            start = time.perf_counter()
-            page.keyboard.press("Enter")
-            page.keyboard.press("Escape")
-            page.locator("#grid").wait_for()
-            page.keyboard.press("Home")  # The cards then keep their places.
-            task = page.wait_for_function(_UP_TO_DATE, arg=task, polling=100).json_value()
-            print(f"24 pictures after confirmation {number}: {time.perf_counter() - start:.1f} s")
-            if number == 1:  # It has compiled the model, and now encodes the other pictures.
-                edit(page, ".card:not([data-state=confirmed])")
-                clicks(page, "while predictions run", pause=2500)
-                page.keyboard.press("Escape")
-                page.get_by_text("Predictions are up to date").wait_for()
+        page.wait_for_function(_LOADED)
+        edit(page)
+        click(page)
+        confirm(page, "the first confirmation, with nothing compiled or encoded")
+        yield
+
+
+def rounds(page: Page, folder: Path) -> None:
+    fill(folder, 72)
+    with begun(page, folder):
+        edit(page)
+        clicks(page, "while the others are encoded and predicted")
+        assert page.evaluate("known.model.phase") == "predicting"
+        page.keyboard.press("Escape")
+        for number in (2, 3, 4):
+            correct(page, f"confirmation {number}")
+        page.keyboard.press("Home")
+        while not page.evaluate(f"known.model.examples >= {examples.MOST}"):
+            page.keyboard.press("a", delay=200)
+        correct(page, f"a confirmation beyond {examples.MOST}")
 
 
 def large(page: Page, folder: Path) -> None:
-    fill(folder, 1, (6000, 4000))
-    with command(folder) as (address, _):
-        page.goto(address)
-        page.evaluate(_WATCH)
-        edit(page, ".card")
-        clicks(page, "on a photo of 24 megapixels", pause=500)
+    fill(folder, 26, (6000, 4000))
+    with begun(page, folder):
+        correct(page, "confirmation 2, at 24 megapixels")
+        page.keyboard.press("s")
+        edit(page)
+        clicks(page, "on a photo of 24 megapixels")
         print(f"Zooming and panning it: {frames(page, 'zoom')}")
 
 
@@ -141,13 +164,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=measures, default=[*measures])
     names = parser.parse_args().only
     with launched() as browser, tempfile.TemporaryDirectory() as scratch:
-        os.environ["FEWSHOT_CACHE"] = f"{scratch}/cache"
         for name in names:
+            os.environ["FEWSHOT_CACHE"] = f"{scratch}/{name}-cache"
             (folder := Path(scratch, name)).mkdir()
             with browser.new_context(
                 viewport={"width": 1280, "height": 720}, bypass_csp=True
             ) as tab:
-                tab.set_default_timeout(600_000)
+                tab.set_default_timeout(180_000)
                 measures[name](tab.new_page(), folder)
 
 

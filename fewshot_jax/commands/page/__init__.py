@@ -1,6 +1,7 @@
 """`fewshot label`: a page on which to label a whole folder. docs/label.md describes it."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,11 +12,15 @@ from fewshot_jax.commands.page.work import Models
 from fewshot_jax.inference import supports
 from fewshot_jax.inference.datasets import Export
 from fewshot_jax.models import locating
-from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path
+from fewshot_jax.reading.pictures import check_bands
+from fewshot_jax.runtime.terminal import Parser, local_or_bucket, local_path, own_process
 
 
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
+    bands = check_bands(options.bands)
+    if own_process.get():  # LAPACK's threads spin, and so crawl beside a browser or a click.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     model, folder = locating.find(options.model), options.folder.resolve()
     out = (options.out or Path(f"{folder}_labels")).resolve()
     with supports.explained(flags=True):
@@ -25,7 +30,7 @@ def main(arguments: Sequence[str]) -> None:
         for root in options.supports:
             with supports.explained(flags=True):
                 importing.take(root, pictures, labels)
-        with Project(folder.name, pictures, labels) as project:
+        with Project(folder.name, pictures, labels, bands) as project:
             serving.serve(project, Models(model), options.port, not options.no_browser)
 
 
@@ -47,6 +52,7 @@ def _parser() -> Parser:
         help="a folder of labelled pictures to start from, in any layout that training reads",
     )
     add("--model", type=local_or_bucket, metavar="NAME", help="as in fewshot segment")
+    add("--bands", metavar="R,G,B", help="those to read of each picture, from 1, as in 5,3,2")
     add("--port", type=_port, metavar="N", help="default: the last one used, or any that is free")
     add("--no-browser", action="store_true", help="only prints the address")
     return parser

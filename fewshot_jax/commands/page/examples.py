@@ -9,7 +9,6 @@ from PIL import Image
 from fewshot_jax.commands.page import classes, masks
 from fewshot_jax.commands.page.labels import Work
 from fewshot_jax.commands.page.project import Project
-from fewshot_jax.reading.pictures import read_picture
 from fewshot_jax.runtime.groups import grouped
 
 MOST = 32  # Or one for each class. A round's wait grows with them.
@@ -36,11 +35,9 @@ def choose(confirmed: Mapping[str, Work]) -> list[str]:
 
 
 def read(project: Project, names: Sequence[str]) -> Iterator[tuple[Path, Image.Image]]:
-    """Yields supports from the labels folder's own copies. A damaged one is noted, and raises."""
+    """Yields the confirmed masks with their pictures. A damaged mask is noted, and raises."""
+    legend = classes.legend(project.labels.classes)
     for name in names:
-        if saved := project.labels.read(name, confirmed=True):
-            with project.reading(name):
-                read_picture(picture := project.labels.copy_path(name))
-                path = str(project.labels.mask_path(name, "confirmed"))
-                mask = masks.recoloured(saved[1], path, classes.legend(project.labels.classes))
-            yield picture, mask
+        state, _, ids, _ = project.shown(name, confirmed=True)
+        if ids is not None and state == "confirmed":
+            yield project.path(name), masks.as_support(ids, f"The mask of {name}", legend)

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from fewshot_jax import exports
 from fewshot_jax.commands.page import classes, masks
-from fewshot_jax.commands.page.labels import free_stem
+from fewshot_jax.commands.page.labels import with_stems
 from fewshot_jax.commands.page.project import Project, Shown
 from fewshot_jax.errors import InputError, require
 from fewshot_jax.inference import drawing
-from fewshot_jax.reading.pictures import read_picture
 from fewshot_jax.runtime import files, spreadsheets
 from fewshot_jax.runtime.files import Content
 
@@ -37,10 +36,10 @@ class Export:
             partial.replace(path)
 
     def _files(self) -> Iterator[tuple[str, Content]]:
-        stems, pictures = dict(self._project.labels.stems), []
+        stems, pictures = with_stems(self._project.labels.stems, self.names), []
         rows = [["picture", "stem", "state"]]
         for name in self.names:
-            stems[name] = stem = stems.get(name) or free_stem(name, stems)
+            stem = stems[name]
             try:
                 shown = self._project.shown(name, confirmed=not self._everything)
                 state = shown.state
@@ -72,8 +71,7 @@ class Export:
         if "masks" in self._formats:
             own[f"masks/{shown.state}/{stem}.png"] = masks.to_png(ids, legend)
         if self._formats & _WITH_PIXELS:
-            with self._project.reading(name) as path:
-                pixels = read_picture(path)
+            path, pixels = self._project.path(name), self._project.pixels(name)
             own |= exports.own_files(self._formats, called, picture, stem, path, pixels)
             if "overlays" in self._formats:
                 overlay = drawing.encode(drawing.overlay(pixels, ids, legend), "JPEG")

@@ -116,7 +116,7 @@ class Labels(contextlib.AbstractContextManager["Labels"]):
                 "The mask has a class that was removed. Undo what you drew with it.",
             )
             if name not in self.stems:
-                self._describe(self.classes, self.stems | {name: free_stem(name, self.stems)})
+                self._describe(self.classes, with_stems(self.stems, [name]))
             if picture is not None:
                 _write(self.copy_path(name), picture)
             _write(self.mask_path(name, "draft"), png)
@@ -200,11 +200,15 @@ class Labels(contextlib.AbstractContextManager["Labels"]):
         self.drafts = found("draft", self.drafts)
 
 
-def free_stem(name: str, stems: dict[str, str]) -> str:
-    """Pictures that share a stem, on any file system, get -2, -3 and so on."""
-    taken, stem = {folded(stem) for stem in stems.values()}, PurePosixPath(name).stem
-    tried = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(each for each in tried if folded(each) not in taken)
+def with_stems(stems: dict[str, str], names: Collection[str]) -> dict[str, str]:
+    """Gives each name a stem. Pictures that share one, on any file system, get -2, -3 and so on."""
+    stems, taken = dict(stems), {*map(folded, stems.values())}
+    for name in (name for name in names if name not in stems):
+        stem = PurePosixPath(name).stem
+        tried = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
+        stems[name] = next(each for each in tried if folded(each) not in taken)
+        taken.add(folded(stems[name]))
+    return stems
 
 
 def _revision(state: str, png: bytes) -> str:
@@ -214,10 +218,7 @@ def _revision(state: str, png: bytes) -> str:
 def _work(path: Path, state: str) -> Work:
     """The notes spare decoding each mask at the start. Another program's edit drops them."""
     png, held, accepted = path.read_bytes(), list[int](), False
-    with (
-        contextlib.suppress(ValueError),
-        opened(png, str(path)) as image,
-    ):  # It is shown as damaged.
+    with contextlib.suppress(ValueError), opened(png, str(path)) as image:  # Shown as damaged.
         accepted, noted = image.info.get("Source") == "accepted", image.info.get("Classes")
         held = masks.present(masks.from_png(png, str(path))) if noted is None else noted.split()
     return Work(state, _revision(state, png), (*map(int, held),), accepted, path.stat().st_mtime)
@@ -225,10 +226,8 @@ def _work(path: Path, state: str) -> Work:
 
 def _write(path: Path, content: bytes) -> None:
     with files.staged({path: content}) as (partial,):
-        with partial.open("rb+") as file:
-            os.fsync(
-                file.fileno()
-            )  # Or a power cut could leave an empty file in the old one's place.
+        with partial.open("rb+") as file:  # Or a power cut could leave an empty file in its place.
+            os.fsync(file.fileno())
         partial.replace(path)
 
 

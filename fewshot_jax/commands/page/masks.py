@@ -53,8 +53,8 @@ def from_png(png: bytes, name: str) -> Ids:
         return np.asarray(image)
 
 
-def recoloured(png: bytes, name: str, legend: Legend) -> Image.Image:
-    image = drawing.label_image(from_png(png, name), legend)
+def as_support(ids: Ids, name: str, legend: Legend) -> Image.Image:
+    image = drawing.label_image(ids, legend)
     image.info["Software"] = WRITER  # It is of the upright picture.
     image.filename = name  # type: ignore[attr-defined]  # What messages call it.
     return image

@@ -1,15 +1,14 @@
 """What the model made of each picture. It is kept apart from the labels, and can be made again."""
 
 import collections
+import contextlib
 import json
 import sqlite3
 import threading
 from pathlib import Path
 from typing import NamedTuple
 
-_REPLACED = (
-    200  # How many masks stay at hand after a newer one came, as a page may still show them.
-)
+_REPLACED = 200  # Masks that stay at hand after a newer one came, as a page may still show them.
 _TABLES = """
 pragma synchronous = off;
 create table if not exists masks (name text primary key, about text, png blob);
@@ -69,8 +68,9 @@ class Predictions:
 
     def forget(self, name: str) -> None:
         with self._lock:
-            self._base.execute("delete from masks where name = ?", (name,))
             self.known.pop(name, None)
+            with contextlib.suppress(sqlite3.OperationalError):  # A full disk. It is stale anyway.
+                self._base.execute("delete from masks where name = ?", (name,))
 
     def add_score(self, confirmed: int, iou: float) -> None:
         with self._lock:

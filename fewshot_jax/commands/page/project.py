@@ -13,8 +13,9 @@ from fewshot_jax.commands.page.classes import Named
 from fewshot_jax.commands.page.labels import DESCRIPTION, HIDDEN, Conflict, Labels
 from fewshot_jax.commands.page.predictions import Predictions
 from fewshot_jax.errors import InputError, require
+from fewshot_jax.inference.views import Picture
 from fewshot_jax.reading.layouts.tree import Tree
-from fewshot_jax.reading.pictures import picture_shape
+from fewshot_jax.reading.pictures import picture_shape, read_picture
 from fewshot_jax.runtime.text import encodable
 
 
@@ -51,8 +52,10 @@ def stamp(path: Path) -> str:
 
 
 class Project(contextlib.AbstractContextManager["Project"]):
-    def __init__(self, title: str, pictures: dict[str, Path], labels: Labels) -> None:
-        self.title, self.labels = encodable(title), labels
+    def __init__(
+        self, title: str, pictures: dict[str, Path], labels: Labels, bands: tuple[int, ...] = ()
+    ) -> None:
+        self.title, self.labels, self.bands = encodable(title), labels, bands
         if not labels.classes:
             labels.set_classes([classes.new(1, "object")], [])
         # A labelled picture that is not in the folder is shown from its copy.
@@ -97,11 +100,16 @@ class Project(contextlib.AbstractContextManager["Project"]):
             "confirmed": name in self.labels.confirmed,  # A draft may lie over such a mask.
         }
 
+    def path(self, name: str) -> Path:
+        """A confirmed mask stays with the picture that it was drawn on, whatever the folder has."""
+        copy = self.labels.copy_path(name) if name in self.labels.confirmed else None
+        return copy if copy and copy.exists() else self.paths[name]
+
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[Path]:
         """Gives the picture's path, and notes why the block could not read it or its mask."""
         try:
-            yield self.paths[name]
+            yield self.path(name)
         except InputError as error:
             if self.faults.get(name) != encodable(error):
                 self.faults[name] = encodable(error)
@@ -113,6 +121,10 @@ class Project(contextlib.AbstractContextManager["Project"]):
         if self.faults.pop(name, None):
             self.touch(name)
             self.changed.set()
+
+    def pixels(self, name: str) -> Picture:
+        with self.reading(name) as path:
+            return read_picture(path, self.bands)
 
     def shape(self, name: str) -> tuple[int, int]:
         with self.reading(name) as path:
@@ -131,17 +143,23 @@ class Project(contextlib.AbstractContextManager["Project"]):
                     f"{path} and start the command again.",
                 )
             return Shown(work.state, work.revision, ids, {})
+        self.review(name)
         if found := self.predictions.read(name, revision):
             known, png = found
-            if known.stamp == stamp(self.paths[name]):
-                scores = dict(zip(known.classes, known.presence, strict=True))
-                return Shown("predicted", "", masks.from_png(png, "The prediction"), scores)
+            scores = dict(zip(known.classes, known.presence, strict=True))
+            return Shown("predicted", "", masks.from_png(png, "The prediction"), scores)
         return Shown("unlabelled", "", None, {})
+
+    def review(self, name: str) -> None:
+        """Has a picture predicted again if its file has changed."""
+        if (known := self.predictions.known.get(name)) and known.stamp != stamp(self.paths[name]):
+            with self.editing(name):
+                self.predictions.forget(name)
 
     def save(
         self, name: str, ids: masks.Ids, seen: str, confirm: bool, accepted: bool = False
     ) -> str:
-        picture = self.paths[name].read_bytes() if confirm else None
+        picture = self.path(name).read_bytes() if confirm else None
         with self.editing(name):
             return self.labels.save(name, ids, seen, picture, accepted)
 

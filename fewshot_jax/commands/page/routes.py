@@ -77,7 +77,7 @@ class Handlers:
             "cursor": cursor,
             "pictures": pictures,
             "title": self._project.title,
-            "folder": encodable(self._project.labels.folder),
+            "training": _training(self._project),
             "classes": classes.as_json(self._project.labels.classes),
             "model": status,
             "clicksLoaded": self._clicks.loaded,
@@ -129,15 +129,12 @@ class Handlers:
         return classes.as_json(new)
 
     def warm(self, asked: Asked) -> None:
-        self._clicks.warm(self._project.paths[asked.name])
-
-    def expect(self, asked: Asked) -> None:
-        self._clicks.expect()
+        self._clicks.warm(self._project.path(asked.name))
 
     def outline(self, asked: Asked) -> Response:
         points, negatives, box = asked.fields(points=list, negatives=list, box=list)
         prompt = Prompt(points, negatives, box or None)
-        mask = self._clicks.outline(self._project.paths[asked.name], prompt)
+        mask = self._clicks.outline(self._project.path(asked.name), prompt)
         return Response(masks.to_runs(mask.view(np.uint8)))
 
     def retry(self, asked: Asked) -> None:
@@ -155,24 +152,25 @@ class Handlers:
         return FileResponse(self._archive, media_type="application/zip")
 
     def task(self, asked: Asked) -> dict[str, Any]:
-        self._spreader.save_task(folder := self._project.labels.folder / "task")
-        command = [
-            "fewshot",
-            "segment",
-            "--task",
-            encodable(folder),
-            "--out",
-            "results",
-            "PICTURES",
-        ]
-        return {"command": shlex.join(command)}
+        flags = self._spreader.save_task(self._project.labels.folder / "task")
+        return {"command": _line("fewshot", "segment", *flags, "--out", "results", "PICTURES")}
+
+
+def _training(project: Project) -> str:
+    keys = {"root": project.labels.folder, "bands": ",".join(map(str, project.bands))}
+    flags = (f"--config.data.{key}={value}" for key, value in keys.items() if value)
+    return _line("python", "-m", "vat_jax.main", "--config=custom", *flags)
+
+
+def _line(*words: str) -> str:
+    return encodable(shlex.join(words))
 
 
 def application(project: Project, spreader: Spreader, clicks: Clicks, token: str) -> Starlette:
     on = Handlers(project, spreader, clicks)
     reads = on.picture, on.thumbnail, on.mask, on.download
     edits = on.save, on.accept, on.discard, on.unconfirm, on.classes
-    others = on.sync, on.warm, on.expect, on.outline, on.retry, on.export, on.task
+    others = on.sync, on.warm, on.outline, on.retry, on.export, on.task
     routes = [
         *(_route(handler, "GET", project) for handler in reads),
         *(_route(handler, "POST", project) for handler in (*edits, *others)),

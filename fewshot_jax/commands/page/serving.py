@@ -45,7 +45,7 @@ def running(
 ) -> Iterator[tuple[str, threading.Thread]]:
     """Gives the page's address, and the thread that answers there."""
     listener, token = _listen(project.labels.folder, port)
-    clicks = Clicks(models)
+    clicks = Clicks(models, project.bands)
     with listener, Spreader(project, models, clicks) as spreader:
         app = guard.guarded(routes.application(project, spreader, clicks, token), token)
         config = uvicorn.Config(

@@ -20,8 +20,7 @@ _EXACT = 2**21  # Pixels. A larger picture would take too long as a PNG.
 
 def whole(project: Project, name: str) -> tuple[bytes, str]:
     """Also returns the media type."""
-    with project.reading(name) as path:
-        image = Image.fromarray(read_picture(path))
+    image = Image.fromarray(project.pixels(name))
     kind = "png" if image.width * image.height <= _EXACT or max(image.size) > 65500 else "jpeg"
     image.save(file := io.BytesIO(), kind, quality=95, subsampling=0, compress_level=1)
     return file.getvalue(), f"image/{kind}"
@@ -29,7 +28,7 @@ def whole(project: Project, name: str) -> tuple[bytes, str]:
 
 def thumbnail(project: Project, name: str, revision: str) -> bytes:
     with project.reading(name) as path:
-        small = _small(path, stamp(path))
+        small = _small(path, stamp(path), project.bands)
     ids = project.shown(name, revision).ids if revision else None
     if ids is None:
         return drawing.encode(Image.fromarray(small), "JPEG")
@@ -39,9 +38,10 @@ def thumbnail(project: Project, name: str, revision: str) -> bytes:
 
 
 @functools.lru_cache(256)
-def _small(path: Path, version: str) -> Picture:
+def _small(path: Path, version: str, bands: tuple[int, ...]) -> Picture:
     with opened(path, str(path)) as image:
         image.draft(None, (_THUMBNAIL, _THUMBNAIL))  # A JPEG is then decoded at a smaller size.
-        small = Image.fromarray(read_picture(image if image.format in ("JPEG", "MPO") else path))
+        source = image if image.format in ("JPEG", "MPO") else path
+        small = Image.fromarray(read_picture(source, bands))
     small.thumbnail((_THUMBNAIL, _THUMBNAIL))
     return np.asarray(small)

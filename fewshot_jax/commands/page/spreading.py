@@ -16,7 +16,7 @@ from fewshot_jax.commands.page.predictions import Predicted
 from fewshot_jax.commands.page.project import Project, stamp
 from fewshot_jax.commands.page.work import Models
 from fewshot_jax.errors import InputError, require
-from fewshot_jax.reading.pictures import read_picture
+from fewshot_jax.models import locating
 from fewshot_jax.runtime import files
 
 if TYPE_CHECKING:
@@ -63,10 +63,13 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
         self._fault = ""
         self._project.changed.set()
 
-    def save_task(self, folder: Path) -> None:
+    def save_task(self, folder: Path) -> list[str]:
+        """Returns the flags with which `fewshot segment` then does what the page does."""
         self._saves.append((folder, done := Future[None]()))
         self.retry()
         done.result()
+        model = self._models.folder
+        return ["--task", str(folder), *["--model", str(model)] * (model != locating.bundled())]
 
     def status(self) -> dict[str, Any]:
         wanted, open_ = self._wanted(), [*self._open(self._project.paths)]
@@ -75,7 +78,7 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
         phase = "learning" if self._phase == "idle" and wanted != self._examples else self._phase
         return {
             "phase": "failed" if self._fault else phase,
-            "paused": self._clicks.busy,
+            "paused": self._clicks.warming,
             "fault": self._fault,
             "task": digest,
             "examples": len(wanted),
@@ -107,7 +110,7 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
                 self._phase = "idle"
 
     def _wait(self) -> None:
-        while self._clicks.busy and not self._stopping:
+        while self._clicks.warming and not self._stopping:
             time.sleep(0.02)
         if self._stopping:
             raise _Stop
@@ -138,7 +141,7 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
         return [(name, usable[name].revision) for name in examples.choose(usable)]
 
     def _digest_of(self, chosen: Examples) -> str:
-        return files.digest([self._identity, chosen])[:16]
+        return files.digest([self._identity, self._project.bands, chosen])[:16]
 
     def _learn(self, segmenter: "Segmenter", wanted: Examples) -> None:
         task, names = self._task, [name for name, _ in wanted]
@@ -151,7 +154,7 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
             else:
                 task = self._condition(segmenter, names) if names else None
         except InputError:
-            if self._wanted() == wanted:  # Otherwise a damaged picture has been left out by now.
+            if all(map(self._is_readable, names)) and self._wanted() == wanted:
                 raise
         else:
             self._task, self._examples, self._digest = task, wanted, self._digest_of(wanted)
@@ -160,7 +163,13 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
     def _condition(self, segmenter: "Segmenter", names: Sequence[str]) -> "SegmentationTask":
         called = classes.names(self._project.labels.classes)
         pairs = examples.read(self._project, names)
-        return segmenter.condition(pairs, names=called, mask_kind="ids")
+        return segmenter.condition(pairs, names=called, mask_kind="ids", bands=self._project.bands)
+
+    def _is_readable(self, name: str) -> bool:
+        """Tells a damaged picture, which is then left out, from a fault of the model's."""
+        with contextlib.suppress(InputError):
+            self._project.pixels(name)
+        return name not in self._project.faults
 
     def _save(self, segmenter: "Segmenter", folder: Path, done: Future[None]) -> None:
         """Conditions anew, since the classes may have been renamed."""
@@ -198,12 +207,13 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
 
     def _predict(self, task: "SegmentationTask", name: str) -> None:
         self._phase, project = "predicting", self._project
+        version = stamp(path := project.paths[name])
         try:
-            with project.reading(name) as path:
-                version, picture = stamp(path), read_picture(path)
+            prediction = task.predict(path)
         except InputError:
+            if self._is_readable(name) and version == stamp(path):
+                raise
             return
-        prediction = task.predict(picture)
         held = masks.present(prediction.labels)
         about = Predicted(
             files.digest([name, version, self._digest])[:16],

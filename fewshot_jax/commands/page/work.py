@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fewshot_jax.inference import prompting
 from fewshot_jax.reading.masks import Mask
+from fewshot_jax.reading.pictures import Bands
 from fewshot_jax.reading.prompts import Prompt
 from fewshot_jax.runtime import files
 from fewshot_jax.runtime.files import Location
@@ -21,7 +23,7 @@ _IMPORTING = threading.Lock()  # Two threads that import one package may each se
 
 class Models:
     def __init__(self, folder: Location) -> None:
-        self._folder = folder
+        self.folder = folder
         self._context = contextvars.copy_context()  # It says whether programs may be kept.
 
     @contextlib.contextmanager
@@ -42,13 +44,17 @@ class Models:
             return step
 
         with programs.kept():
-            name, shelf = encodings.identity(self._folder), files.cache_directory() / "encodings"
-            model = Predictor.load(self._folder).wrapped(patient)
+            name, shelf = encodings.identity(self.folder), files.cache_directory() / "encodings"
+            model = Predictor.load(self.folder).wrapped(patient)
             yield Segmenter(encodings.remembering(model, name, encodings.Shelf(shelf))), name
 
-    def outline(self, picture: Path, prompt: Prompt) -> Mask:
-        with _IMPORTING:
-            from fewshot_jax.models import programs  # noqa: F401
-            from fewshot_jax.sam import outliner, weights  # noqa: F401
+    def outline(self, picture: Path, prompt: Prompt, bands: Bands) -> Mask:
+        _import_outliner()
+        return self._context.copy().run(prompting.outline, picture, prompt, bands)
 
-        return self._context.copy().run(prompting.outline, picture, prompt)
+
+@functools.cache  # A later click must not wait for the other model's imports.
+def _import_outliner() -> None:
+    with _IMPORTING:
+        from fewshot_jax.models import programs  # noqa: F401
+        from fewshot_jax.sam import outliner, weights  # noqa: F401

@@ -3,7 +3,7 @@
 import { chooseClass } from "./classes.js";
 import { $, enable, notify, withdraw, words, write } from "./dom.js";
 import * as gallery from "./gallery.js";
-import { changed, edit, known, onChange, post, STATES } from "./server.js";
+import { changed, edit, isDue, known, onChange, post, STATES } from "./server.js";
 import { Sheet } from "./sheet.js";
 import { choose, dragging, holdSpace, inTurn, queue, resizeBrush, usesClicks } from "./tools.js";
 import { draw, fit, scene, zoom } from "./view.js";
@@ -14,6 +14,7 @@ let name = "";
 let loading = false;
 /** @type {"cold" | "warming" | "warm"} Whether the picture is ready for clicks. */
 let readiness = "cold";
+let prepared = ""; // The picture that was last got ready ahead of time.
 let shownOpacity = opacity.value;
 
 /** @param {string} next */
@@ -68,13 +69,15 @@ async function turn(by) {
   if (next && (await leave())) await load(next.name);
 }
 
+function toReview() {
+  return gallery.neighbours(name, 1).find(({ state }) => ["predicted", "draft"].includes(state));
+}
+
 /** Goes on to the next prediction, or to the gallery to watch the first ones come. */
 async function confirm() {
   const { sheet } = scene;
   if (!sheet || !(await sheet.save(true))) return;
-  const next = gallery
-    .neighbours(name, 1)
-    .find(({ state }) => state === "predicted" || state === "draft");
+  const next = toReview();
   if (!next) return back();
   if (await leave()) await load(next.name);
 }
@@ -109,6 +112,15 @@ async function warm(sheet) {
   show();
 }
 
+/** Gets the next picture ready for clicks, once the predictions that come first are done. */
+function prepare() {
+  const next = toReview()?.name;
+  const waiting = known.screen.some((each) => isDue(known.pictures.get(each)));
+  if (!next || next === prepared || readiness !== "warm" || waiting || !usesClicks()) return;
+  prepared = next;
+  post("warm", { name: next }).catch(() => {}); // Any fault is shown when it is opened.
+}
+
 function activity() {
   if (loading) return "Opening the picture…";
   if (readiness === "warming" && usesClicks()) {
@@ -132,6 +144,7 @@ function show() {
       .slice(0, AHEAD)
       .map((next) => next.name),
   ];
+  prepare();
 
   write($("name"), name);
   $("state").dataset.state = state;

@@ -11,7 +11,7 @@ function show() {
   const masked = count(({ state }) => ["confirmed", "draft", "predicted"].includes(state));
   write($("only-confirmed"), `Confirmed only (${count(({ confirmed }) => confirmed)})`);
   write($("everything"), `All with a mask, also unchecked predictions and drafts (${masked})`);
-  write($("folder"), known.folder);
+  write($("training"), known.training);
   if (exporting) write($("export-result"), `Writing… ${Math.round(100 * known.exported)}%`);
 }
 

@@ -1,7 +1,7 @@
 /** The gallery. Only the cards in view exist, so a folder's size costs nothing. */
 
 import { $, enable, make, notify, withdraw, words, write } from "./dom.js";
-import { address, boot, count, edit, known, onChange, STATES } from "./server.js";
+import { address, boot, count, edit, isDue, known, onChange, Refusal, STATES } from "./server.js";
 
 /** @typedef {import("./server.js").Entry} Entry */
 
@@ -81,7 +81,9 @@ function act(action, name, seen) {
       () => withdraw("action"),
       (error) =>
         notify("action", `${name} was not changed. ${words(error)}`, {
-          "Try again": () => act(action, name, seen),
+          ...(error instanceof Refusal && error.status === 409
+            ? {}
+            : { "Try again": () => act(action, name, seen) }),
           Dismiss: () => withdraw("action"),
         }),
     ),
@@ -228,10 +230,7 @@ function showFilters() {
 
 /** The cards sort themselves only once those in view are up to date, and not all the time. */
 function maySort() {
-  const current = known.screen.every((name) => {
-    const entry = known.pictures.get(name);
-    return entry?.state !== "unlabelled" && [null, known.model?.task].includes(entry?.task);
-  });
+  const current = !known.screen.some((name) => isDue(known.pictures.get(name)));
   const due = known.model?.phase === "idle" || performance.now() > sortedAt + 4000;
   return !held && !grid.scrollTop && current && due;
 }
@@ -249,7 +248,7 @@ function update() {
   $("sort").hidden = !behind || (!predicted && fresh.length === order.length);
   $("sorted").hidden = behind || !predicted;
   $("none").hidden = order.length > 0;
-  $("welcome").hidden = count(({ confirmed }) => confirmed) > 0;
+  $("welcome").hidden = Boolean(known.model?.examples);
   layOut();
 }
 

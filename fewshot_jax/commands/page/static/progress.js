@@ -12,7 +12,7 @@ function doing({ phase, paused, examples, done, total }) {
   if (phase === "failed") return "Predictions have stopped";
   if (phase === "idle") return examples && total ? "Predictions are up to date" : "";
   if (phase === "loading") return "Loading the model. The first time, it is downloaded…";
-  if (paused) return "Predictions wait while you click";
+  if (paused) return "Predictions wait while a picture gets ready for clicks";
   if (phase === "compiling") return "Compiling the model…";
   if (phase === "learning") return `Learning from ${counted(examples, "picture")}…`;
   if (phase === "scoring") return "Working out the score…";

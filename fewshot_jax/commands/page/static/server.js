@@ -25,7 +25,7 @@ const POLL = 500; // Milliseconds.
 export const known = {
   cursor: "",
   title: "",
-  folder: "",
+  training: "",
   online: true,
   clicksLoaded: false,
   exported: 0,
@@ -124,6 +124,11 @@ export async function follow() {
 /** Tells one run of the server from the next. */
 export function boot(cursor = known.cursor) {
   return cursor.split(":")[0];
+}
+
+/** Whether a picture lacks the prediction of the latest task. @param {Entry} [entry] */
+export function isDue(entry) {
+  return entry?.state === "unlabelled" || ![null, known.model?.task].includes(entry?.task);
 }
 
 /** @param {(entry: Entry) => boolean} test */

@@ -26,7 +26,6 @@ const canvas = $("canvas");
 const size = $("size", HTMLInputElement);
 let tool = "add";
 let spaceHeld = false;
-let lastExpected = 0;
 /** @type {Gesture | null} */
 let gesture = null;
 
@@ -204,10 +203,6 @@ canvas.onpointermove = (event) => {
   const paints = !usesClicks() && canvas.dataset.tool !== "pan";
   scene.brush = paints ? { at: place(event), radius: size.valueAsNumber / 2 } : null;
   if (paints || gesture) draw();
-  if (usesClicks() && event.timeStamp > lastExpected + 400) {
-    lastExpected = event.timeStamp;
-    post("expect").catch(() => {}); // The predictions give way before the click comes.
-  }
 };
 canvas.onpointerup = canvas.onpointercancel = (event) => {
   gesture?.end?.(event);

@@ -14,6 +14,7 @@ from PIL import Image
 from fewshot_jax.commands.page import masks, serving
 from fewshot_jax.commands.page.labels import Labels
 from fewshot_jax.commands.page.project import Project, find_pictures
+from fewshot_jax.models import locating
 from fewshot_jax.reading.pictures import read_picture
 from tests.fewshot_jax.inference import fakes
 from tests.fewshot_jax.inference.fakes import BLUE, GREY, RED
@@ -43,8 +44,10 @@ class Models:
     """A click takes the area of its colour, and a box all that is inside."""
 
     def __init__(self):
-        self.may_load, self.fault = threading.Event(), None
+        self.may_load, self.may_click, self.fault = threading.Event(), threading.Event(), None
         self.may_load.set()
+        self.may_click.set()
+        self.folder = locating.bundled()
 
     @contextlib.contextmanager
     def segmenter(self, wait):
@@ -53,8 +56,9 @@ class Models:
             raise self.fault
         yield _SEGMENTER, "colours"
 
-    def outline(self, picture, prompt):
-        pixels = read_picture(picture)
+    def outline(self, picture, prompt, bands):
+        self.may_click.wait()
+        pixels = read_picture(picture, bands)
 
         def area(x, y):
             same = (pixels == pixels[int(y), int(x)]).all(-1)
@@ -117,11 +121,11 @@ class Client:
 
 
 @contextlib.contextmanager
-def running(folder, models=None):
+def running(folder, models=None, bands=()):
     out = folder.with_name("labels")
     with (
         Labels(out) as labels,
-        Project(folder.name, find_pictures(folder, out), labels) as project,
+        Project(folder.name, find_pictures(folder, out), labels, bands) as project,
         serving.running(project, models or Models()) as (address, _),
     ):
         yield Client(address, project)

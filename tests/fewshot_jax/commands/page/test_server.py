@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import threading
 import time
 import zipfile
 
@@ -120,22 +121,49 @@ def test_unreadable_files_are_named_and_the_rest_go_on(folder):
         assert "c.png does not decode" in client.sync()["pictures"]["c.png"]["fault"]
 
 
-def test_pictures_on_screen_go_first_and_none_while_a_click_is_near(folder, monkeypatch):
-    (models := served.Models()).may_load.clear()
+def test_pictures_on_screen_go_first_and_none_while_one_gets_ready_for_clicks(folder):
+    (models := served.Models()).may_click.clear()
+    screen = ["day 2/a.png", "c.png"]
     with served.running(folder, models) as client:
-        client.save("a.png", A)
-        client.sync(["day 2/a.png", "c.png"])
-        monkeypatch.setattr("fewshot_jax.commands.page.clicking.QUIET", 1000)
-        client.ok("expect")
-        models.may_load.set()
-        time.sleep(0.5)  # Unless it waits, it is done several times over by then.
-        model = client.sync(["day 2/a.png", "c.png"])["model"]
-        assert (model["paused"], model["done"]) == (True, 0)
-        monkeypatch.setattr("fewshot_jax.commands.page.clicking.QUIET", 0)
-        client.ok("expect")
-        while client.sync(["day 2/a.png", "c.png"])["model"]["done"] < 3:
+        threading.Thread(target=client.ask, args=["warm"], kwargs={"name": "b.png"}).start()
+        while not client.sync(screen)["model"]["paused"]:
             pass
-        assert [*client.project.predictions.known] == ["day 2/a.png", "c.png", "b.png"]
+        client.save("a.png", A)
+        time.sleep(0.3)  # Unless it waits, it is done several times over by then.
+        assert client.sync(screen)["model"]["done"] == 0
+        models.may_click.set()
+        while client.sync(screen)["model"]["done"] < 3:
+            pass
+        assert [*client.project.predictions.known] == [*screen, "b.png"]
+
+
+def test_pictures_that_change_or_go_while_it_runs(client, folder):
+    client.save("a.png", A)
+    seen = client.settled()["pictures"]["b.png"]["revision"]
+    shutil.copy(folder / "a.png", folder / "b.png")
+    shutil.copy(folder / "c.png", folder / "a.png")
+    (folder / "c.png").unlink()
+    assert client.ask("accept", name="b.png", seen=seen)[0] == 409
+    assert client.ask("mask", method="GET", name="c.png")[0] == 400
+    assert [*client.states().values()] == ["confirmed", "predicted", "unreadable", "predicted"]
+    assert near(shown(client, "b.png"), A)
+    picture = Image.open(io.BytesIO(client.ask("picture", method="GET", name="a.png")[1]))
+    assert picture.getpixel((0, 0)) == fakes.RED  # The one that the mask was drawn on.
+
+
+def test_the_bands_and_the_model_hold_on_the_page_and_in_its_commands(folder):
+    (models := served.Models()).folder = folder / "my model"
+    with served.running(folder, models, bands=(3, 2, 1)) as client:
+        for action in ("picture", "thumbnail"):
+            picture = Image.open(io.BytesIO(client.ask(action, method="GET", name="a.png")[1]))
+            assert picture.getpixel((5, 5))[2] > 200
+        client.save("a.png", A)
+        assert client.settled()["training"].endswith(" --config.data.bands=3,2,1")
+        assert near(shown(client, "b.png"), B)
+        assert f"--model '{models.folder}'" in client.ok("task")["command"]
+    assert near(
+        fakes.segmenter().load_task(client.out / "task").predict(folder / "b.png").labels, B
+    )
 
 
 def test_a_model_that_fails_to_load_can_be_tried_again(folder):
@@ -213,7 +241,7 @@ def test_only_the_page_is_answered_and_only_about_its_pictures(client, folder):
     for path in ("/", "/main.js", f"{home[:-2]}/", "/api/picture?name=a.png", "/%C3%A9/"):
         assert client.send("GET", path)[0] == 403
     for headers in ({"Host": "site.example"}, {"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}):
-        assert client.send("POST", f"{home}api/expect", None, headers)[0] == 403
+        assert client.send("POST", f"{home}api/retry", None, headers)[0] == 403
     for headers in ({"Content-Length": guard.MOST_BYTES + 1}, {"Transfer-Encoding": "chunked"}):
         assert client.send("POST", f"{home}api/save", None, headers)[0] == 413
     for name in ("../other.png", folder.with_name("other.png"), ""):
