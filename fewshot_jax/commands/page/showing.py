@@ -14,7 +14,7 @@ from fewshot_jax.inference import drawing
 from fewshot_jax.inference.views import Picture
 from fewshot_jax.reading.pictures import opened, read_picture
 
-_THUMBNAIL = 320
+_THUMBNAIL = 400
 _EXACT = 2**21  # Pixels. A larger picture would take too long as a PNG.
 
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import contextvars
+import itertools
 import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 Examples = list[tuple[str, str]]  # The names, each with its mask's revision.
 
+# Pictures on screen. Most of a large one's time is spent outside the model, on a single core. The
+# others go one by one, which leaves more of the processor for clicks.
+_AT_ONCE = 2
 _LOG = logging.getLogger(__name__)
 
 
@@ -32,7 +36,7 @@ class _Stop(BaseException):
 
 
 class Spreader(contextlib.AbstractContextManager["Spreader"]):
-    """One thread owns the model. It takes one small step at a time, and then looks again."""
+    """One thread drives the model. It takes one small step at a time, and then looks again."""
 
     def __init__(self, project: Project, models: Models, clicks: Clicks) -> None:
         self._project, self._models, self._clicks = project, models, clicks
@@ -124,13 +128,13 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
             self._learn(segmenter, wanted)
         elif not self._task:
             return False
-        elif name := self._next(self._on_screen):
-            self._predict(self._task, name)
+        elif names := self._next(self._on_screen, _AT_ONCE):
+            self._predict(self._task, names)
         elif self._scored != self._digest:
             self._phase = "scoring"
             self._check(self._task)
-        elif name := self._next(sorted(self._project.paths, key=self._urgency)):
-            self._predict(self._task, name)
+        elif names := self._next(sorted(self._project.paths, key=self._urgency), 1):
+            self._predict(self._task, names)
         else:
             return False
         return True
@@ -197,16 +201,27 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
         known = self._project.predictions.known.get(name)
         return not known or known.task != digest
 
-    def _next(self, names: Sequence[str]) -> str | None:
-        return next((name for name in self._open(names) if self._is_due(name, self._digest)), None)
+    def _next(self, names: Sequence[str], most: int) -> list[str]:
+        due = (name for name in self._open(names) if self._is_due(name, self._digest))
+        return [*itertools.islice(due, most)]
 
     def _urgency(self, name: str) -> float:
         """Pictures without any prediction go first, and then those that the gallery shows first."""
         known = self._project.predictions.known.get(name)
         return -known.uncertainty if known else -2
 
-    def _predict(self, task: "SegmentationTask", name: str) -> None:
-        self._phase, project = "predicting", self._project
+    def _predict(self, task: "SegmentationTask", names: Sequence[str]) -> None:
+        self._phase = "predicting"
+        with ThreadPoolExecutor(len(names)) as pool:
+            jobs = [
+                pool.submit(contextvars.copy_context().run, self._predict_one, task, name)
+                for name in names
+            ]
+        for job in jobs:
+            job.result()
+
+    def _predict_one(self, task: "SegmentationTask", name: str) -> None:
+        project = self._project
         version = stamp(path := project.paths[name])
         try:
             prediction = task.predict(path)

@@ -28,7 +28,7 @@ class Models:
 
     @contextlib.contextmanager
     def segmenter(self, wait: Callable[[], None]) -> Iterator[tuple["Segmenter", str]]:
-        """Also gives the model's identity. It calls `wait` before each step, and queues none."""
+        """Also gives the model's identity. Its steps take turns, and each first calls `wait`."""
         with _IMPORTING:
             import jax
 
@@ -37,9 +37,12 @@ class Models:
             from fewshot_jax.models.predictor import Predictor, Run
 
         def patient(run: Run) -> Run:
+            turn = threading.Lock()
+
             def step(*arguments: Any) -> Any:
-                wait()
-                return jax.block_until_ready(run(*arguments))
+                with turn:
+                    wait()
+                    return jax.block_until_ready(run(*arguments))
 
             return step
 

@@ -47,8 +47,15 @@ function newRow(id) {
   colour.onchange = () => set({ colour: colour.value });
   name.onchange = () => set({ name: name.value });
   name.onfocus = () => name.select();
+  // A click that chooses a class must not start to rename it: the next tool's key would do so.
+  name.onmousedown = (event) => {
+    if (document.body.dataset.view !== "editor" || id === chosenClass()) return;
+    event.preventDefault();
+    $("canvas").focus();
+  };
   name.onkeydown = ({ key, isComposing }) => {
-    if (key === "Enter" && !isComposing) name.blur();
+    if (key === "Escape") name.value = known.classes.find((each) => each.id === id)?.name ?? "";
+    if (["Enter", "Escape"].includes(key) && !isComposing) name.blur();
   };
   remove.onclick = () => change((all) => all.filter((each) => each.id !== id));
   const row = make("li", {}, colour, name, pick, remove);

@@ -5,8 +5,8 @@ import { address, boot, count, edit, isDue, known, onChange, Refusal, STATES } f
 
 /** @typedef {import("./server.js").Entry} Entry */
 
-const CARD_WIDTH = 160; // At least.
-const CARD_HEIGHT = 142;
+const SMALL = { width: 160, height: 142 }; // A card may be wider.
+const LARGE = { width: 300, height: 260 };
 const REACTION = 500; // Milliseconds. A key that comes sooner was meant for the card before.
 const RANKS = { draft: 0, predicted: 1, unlabelled: 2, confirmed: 3, unreadable: 4 };
 const grid = $("grid");
@@ -20,6 +20,7 @@ let selected = "";
 let held = false; // Once a person has begun to go through the cards, they stay in their places.
 let sortedAt = 0;
 let movedAt = Number.NEGATIVE_INFINITY; // When a sort last put another card under the selection.
+let size = SMALL;
 let columns = 1;
 let made = 0;
 let loadTimer = 0;
@@ -49,7 +50,7 @@ export function enter() {
   document.body.dataset.view = "gallery";
   grid.focus();
   // Someone who is far down the list wants to find their place again.
-  if (order.indexOf(selected) < columns * Math.ceil(grid.clientHeight / CARD_HEIGHT)) return sort();
+  if (order.indexOf(selected) < columns * Math.ceil(grid.clientHeight / size.height)) return sort();
   update();
   select(selected);
 }
@@ -64,8 +65,8 @@ export function neighbours(name, way) {
 /** @param {string} name */
 export function select(name) {
   [selected, held] = [name, true];
-  const top = Math.floor(order.indexOf(name) / columns) * CARD_HEIGHT;
-  grid.scrollTop = Math.min(Math.max(grid.scrollTop, top + CARD_HEIGHT - grid.clientHeight), top);
+  const top = Math.floor(order.indexOf(name) / columns) * size.height;
+  grid.scrollTop = Math.min(Math.max(grid.scrollTop, top + size.height - grid.clientHeight), top);
   layOut();
 }
 
@@ -163,10 +164,10 @@ function loadImages() {
 function layOut() {
   if (document.body.dataset.view !== "gallery") return;
   const width = $("cards").clientWidth;
-  columns = Math.max(Math.floor(width / CARD_WIDTH), 1);
-  $("cards").style.height = `${Math.ceil(order.length / columns) * CARD_HEIGHT}px`;
-  const first = Math.floor(grid.scrollTop / CARD_HEIGHT) * columns;
-  const last = Math.ceil((grid.scrollTop + grid.clientHeight) / CARD_HEIGHT) * columns;
+  columns = Math.max(Math.floor(width / size.width), 1);
+  $("cards").style.height = `${Math.ceil(order.length / columns) * size.height}px`;
+  const first = Math.floor(grid.scrollTop / size.height) * columns;
+  const last = Math.ceil((grid.scrollTop + grid.clientHeight) / size.height) * columns;
   known.screen = order.slice(first, last);
   const start = Math.max(first - columns, 0);
   const near = order.slice(start, last + columns);
@@ -185,9 +186,9 @@ function layOut() {
     Object.assign(card, { ariaPosInSet: at + 1, ariaSetSize: order.length });
     Object.assign(card.style, {
       left: `${((at % columns) * width) / columns}px`,
-      top: `${Math.floor(at / columns) * CARD_HEIGHT}px`,
+      top: `${Math.floor(at / columns) * size.height}px`,
       width: `${width / columns - 10}px`,
-      height: `${CARD_HEIGHT - 10}px`,
+      height: `${size.height - 10}px`,
     });
     if (entry) fill(card, entry);
   });
@@ -252,6 +253,13 @@ function update() {
   layOut();
 }
 
+function enlarge() {
+  size = size === SMALL ? LARGE : SMALL;
+  $("enlarge").ariaPressed = String(size === LARGE);
+  layOut();
+  select(selected);
+}
+
 const openSelected = () => selected && hooks.open(selected);
 
 /** @type {Record<string, () => unknown>} */
@@ -266,10 +274,12 @@ export const keys = {
   a: () => accept(),
   u: unconfirm,
   s: sort,
+  l: enlarge,
 };
 
 $("open").onclick = $("begin").onclick = openSelected;
 $("accept").onclick = () => accept();
+$("enlarge").onclick = enlarge;
 $("unconfirm").onclick = unconfirm;
 $("sort").onclick = classFilter.onchange = sort;
 grid.onscroll = layOut;

@@ -19,15 +19,24 @@ function doing({ phase, paused, examples, done, total }) {
   return `Predicted ${done.toLocaleString("en")} of ${total.toLocaleString("en")}`;
 }
 
+function advice() {
+  if (count(({ state }) => state === "predicted" || state === "draft"))
+    return "Open the worst masks and correct them, which improves the others. Press A to accept a good one.";
+  if (count(({ state }) => state === "unlabelled"))
+    return "The predictions will appear here. You can label another picture meanwhile.";
+  return "Nothing is left to review. Press Export to take the masks away.";
+}
+
 /** @param {Model} model */
 function showScore({ score, scores }) {
+  $("quality").dataset.scored = String(Boolean(score));
   $("scored").hidden = !score;
   $("outlier").hidden = !score?.outlier;
   write(
     $("score-note"),
     score
-      ? "How well each confirmed mask is predicted from the others. Once it levels off, further corrections teach little."
-      : "Confirm two pictures of a class to see how well the model is doing.",
+      ? "Leave-one-out IoU: how well each confirmed mask is predicted from the others. Once it levels off, further corrections teach little."
+      : "A score comes once you have confirmed two pictures of a class.",
   );
   if (!score) return;
   write($("score"), `${Math.round(100 * score.iou)}%`);
@@ -70,6 +79,8 @@ onChange(() => {
       "Try again": () => post("retry"),
     });
   else withdraw("model");
+  $("advice").hidden = !model.examples;
+  write($("advice-text"), advice());
   showScore(model);
 });
 $("outlier").onclick = () => hooks.open(known.model?.score?.outlier ?? "");

@@ -21,15 +21,16 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def context():
+    """A small window draws faster. Each test's server has an address of its own."""
     if not chromium.CHROMIUM:
         pytest.skip("Chromium is not installed")
     with chromium.launched() as browser:
-        yield browser
+        yield browser.new_context(viewport={"width": 960, "height": 540}, reduced_motion="reduce")
 
 
 @pytest.fixture
-def tabs(browser):
+def tabs(context):
     """Opens tabs, none of which may raise an error or ask another server for anything."""
     errors = []
 
@@ -40,8 +41,9 @@ def tabs(browser):
         page.goto(address)
         return page
 
-    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
-        yield open_
+    yield open_
+    for page in context.pages:
+        page.close()
     assert not errors
 
 
@@ -156,8 +158,8 @@ def test_each_tool_and_undo(tabs, client):
     expect(page.locator("#fit")).not_to_have_text(before)
     press("h")
     drag(page, (0.5, 0.5), (0.6, 0.5))
+    page.get_by_label("Name of class 2").click()  # It chooses the class, and starts no renaming.
     press("b")
-    press("2")
     page.mouse.click(corner[0] + spot(page, 0.6, 0)[0] - spot(page, 0.5, 0)[0], corner[1])
     assert np.argwhere(draft(page, client) == 2).mean(0) == pytest.approx([10, 10], abs=0.5)
     press("ArrowRight")
@@ -219,8 +221,9 @@ def test_a_long_gallery_with_an_unreadable_file(tabs, folder):
         page.keyboard.press("Escape")
         button(page, "Unlabelled").click()
         page.keyboard.press("End")
+        page.keyboard.press("l")
         expect(card(page, "day 2/a.png")).to_be_in_viewport()
-        assert page.locator(".card").count() < 50
+        assert page.locator(".card").count() < 20
 
 
 @pytest.mark.verify
