@@ -32,6 +32,8 @@ def main(arguments: Sequence[str]) -> None:
                 importing.take(root, pictures, labels)
         with Project(folder.name, pictures, labels, bands) as project:
             serving.serve(project, Models(model), options.port, not options.no_browser)
+    if own_process.get():  # Python would wait for a download, and abort in a compilation.
+        os._exit(0)
 
 
 def _parser() -> Parser:

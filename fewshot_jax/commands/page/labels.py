@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import itertools
 import os
+import re
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
@@ -24,6 +25,8 @@ from fewshot_jax.runtime.text import folded
 
 FORMAT_VERSION = 1
 DESCRIPTION, HIDDEN = "labels.json", ".fewshot"
+# Not in a file's name on Windows, where a backslash in an export could lead out of its folder.
+_UNSAFE = re.compile(r'[\x00-\x1f\\<>:"|?*]')
 _FOLDERS = {"draft": f"{HIDDEN}/drafts", "confirmed": "SegmentationClass"}
 
 
@@ -204,7 +207,7 @@ def with_stems(stems: dict[str, str], names: Collection[str]) -> dict[str, str]:
     """Gives each name a stem. Pictures that share one, on any file system, get -2, -3 and so on."""
     stems, taken = dict(stems), {*map(folded, stems.values())}
     for name in (name for name in names if name not in stems):
-        stem = PurePosixPath(name).stem
+        stem = _UNSAFE.sub("_", PurePosixPath(name).stem).encode()[:240].decode(errors="ignore")
         tried = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
         stems[name] = next(each for each in tried if folded(each) not in taken)
         taken.add(folded(stems[name]))

@@ -58,7 +58,7 @@ class Spreader(contextlib.AbstractContextManager["Spreader"]):
     def __exit__(self, *_: object) -> None:
         self._stopping = True
         self._project.changed.set()
-        self._thread.join(10)  # A download may take much longer.
+        self._thread.join(2)  # A download or a compilation may take much longer.
 
     def look_at(self, names: Sequence[str]) -> None:
         self._on_screen = [name for name in names if name in self._project.paths]

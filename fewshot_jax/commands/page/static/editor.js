@@ -3,7 +3,7 @@
 import { chooseClass } from "./classes.js";
 import { $, enable, notify, withdraw, words, write } from "./dom.js";
 import * as gallery from "./gallery.js";
-import { changed, edit, isDue, known, onChange, post, STATES } from "./server.js";
+import { changed, edit, isDue, known, onChange, post, Refusal, STATES } from "./server.js";
 import { Sheet } from "./sheet.js";
 import { choose, dragging, holdSpace, inTurn, queue, resizeBrush, usesClicks } from "./tools.js";
 import { draw, fit, scene, zoom } from "./view.js";
@@ -105,7 +105,8 @@ async function warm(sheet) {
     await post("warm", { name });
     withdraw("clicks");
   } catch (error) {
-    if (known.online)
+    // A stopped server has a notice of its own.
+    if (error instanceof Refusal && error.status)
       notify("clicks", `Clicks and boxes do not work, but the brush does. ${words(error)}`);
   }
   if (sheet.name === name) readiness = "warm";

@@ -10,7 +10,7 @@ from PIL import Image
 
 from fewshot_jax.commands import page
 from fewshot_jax.commands.page import classes, examples, masks, serving
-from fewshot_jax.commands.page.labels import Labels, Work
+from fewshot_jax.commands.page.labels import Labels, Work, with_stems
 from fewshot_jax.commands.page.project import find_pictures
 from fewshot_jax.errors import InputError
 from fewshot_jax.reading import labelled
@@ -53,6 +53,13 @@ def test_only_an_unused_class_can_go_and_the_others_keep_their_ids(folder, tmp_p
         labels.set_classes(both[1:], both)
     (one,) = labelled.read_export(labels.folder)
     assert [*one.labels.masks] == ["=Löffel, <b>"]
+
+
+def test_stems_differ_and_are_file_names_on_any_system():
+    long = "x" + "é" * 125
+    names = ["a.png", "b/A.jpg", r"b\..\c:d.png", f"{long}.png", f"{long}.jpg"]
+    wanted = ["a", "A-2", "b_.._c_d", long[:120], f"{long[:120]}-2"]
+    assert [*with_stems({"a.png": "a"}, names).values()] == wanted
 
 
 def test_examples_favour_corrections_and_leave_out_no_class(monkeypatch):
