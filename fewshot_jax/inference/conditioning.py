@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import UInt8
 
-from fewshot_jax.inference import looks, objects
+from fewshot_jax.inference import closer, looks, objects
 from fewshot_jax.inference.supports import Shot, Supports
 from fewshot_jax.models import margins
 from fewshot_jax.models.margins import Margins
@@ -47,6 +47,11 @@ class Conditioned(NamedTuple):
         return votes if len(votes) == 1 else votes[voters]
 
 
+class Closer(NamedTuple):
+    conditioned: Conditioned
+    zoom: float  # Beside the tiles.
+
+
 class Conditioning:
     """Each shot is encoded once. Whatever still holds of `earlier` is shared with it."""
 
@@ -56,6 +61,7 @@ class Conditioning:
         self.model, self.supports = model, supports
         self.examples = objects.Examples(supports)
         self.encoded: dict[int, Encoded] = dict(earlier.encoded) if earlier else {}
+        self._closer: dict[Choice, Closer | None] = {}
         ids, shots = [id_ for id_, _ in supports.legend.classes[1:]], supports.shots
         most = max(_NEGATIVES // len(ids), 1) if model.takes_negatives else 0
         shown = {id_: [i for i, shot in enumerate(shots) if id_ in shot.subjects] for id_ in ids}
@@ -85,6 +91,30 @@ class Conditioning:
         valid = np.arange(choice.slots)[None] < len(choice.shots)
         state = self.model.condition([encoded[i].features for i in padded], masks, valid)
         return Conditioned(choice, jax.block_until_ready(state))  # One class in memory at a time.
+
+    def closer(self, channel: int) -> Closer | None:
+        """Conditions a class again on the middles of its windows, if it is small even in those."""
+        channel %= len(self.supports.legend.classes[1:])  # A tracker asks about each class twice.
+        if (choice := self.classes[channel].choice) not in self._closer:
+            self._closer[choice] = self._zoomed(choice)
+        return self._closer[choice]
+
+    def _zoomed(self, choice: Choice) -> Closer | None:
+        shots, given = self.supports.shots, self.supports.given
+        masks = {
+            i: np.logical_or.reduce([shots[i].view.masks[key] for key in keys])
+            for i, keys in choice.shots
+            if keys and shots[i].view.side < max(given[shots[i].support].shape)
+        }
+        if not masks or not (zoom := closer.zoom([*masks.values()])):
+            return None
+        near = [
+            shots[i]._replace(view=closer.cropped(shots[i].view, m, zoom)) for i, m in masks.items()
+        ]
+        further = [(shot, encode(self.model, shot.view.picture)) for shot in near]
+        moved = dict(zip(masks, itertools.count(len(shots))))
+        chosen = tuple((moved.get(i, i), keys) for i, keys in choice.shots)
+        return Closer(self.condition(choice._replace(shots=chosen), further), zoom)
 
     def _encode(self, numbers: Iterable[int]) -> None:
         for i in numbers:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fewshot_jax.inference import conditioning, scales, tiles
-from fewshot_jax.inference.conditioning import Conditioning, Encoded
+from fewshot_jax.inference import closer, conditioning, scales, tiles
+from fewshot_jax.inference.conditioning import Conditioned, Conditioning, Encoded
 from fewshot_jax.inference.looks import Look
 from fewshot_jax.inference.pairs import as_source
 from fewshot_jax.inference.tiles import Canvas, Tiles, Window
 from fewshot_jax.inference.views import Picture
 from fewshot_jax.inference.voting import Found
+from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.reading.pictures import Bands, read_picture
 from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime import devices
@@ -31,6 +32,9 @@ class _Pass(NamedTuple):
     channels: list[int]
     canvas: Canvas
     probed: Encoded | None  # The whole picture, if choosing the scale has encoded it.
+
+
+_Job = tuple[_Pass, Window]
 
 
 def batch_size() -> int:
@@ -73,25 +77,47 @@ def find(
         for each in plan
         for window in tiles.windows(each.picture.shape[:2], each.zoom)
     ]
-    batch = batch_size() if len(jobs) > 1 else 1
-    for start in range(0, len(jobs), batch):
-        _run(task, jobs[start : start + batch], batch)
+    _run(task.model, task.classes, jobs)
     found = [
-        dict(pair for p in plan for pair in zip(p.channels, p.canvas.found(), strict=True))
+        {
+            channel: _closely(task, channel, p, each) if tiling == "auto" and p.zoom > 1 else each
+            for p in plan
+            for channel, each in zip(p.channels, p.canvas.found(), strict=True)
+        }
         for plan in plans
     ]
     return [[each[channel] for channel in sorted(each)] for each in found]
 
 
-def _run(task: Conditioning, jobs: Sequence[tuple[_Pass, Window]], batch: int) -> None:
-    model, first = task.model, jobs[0][0]
+def _closely(task: Conditioning, channel: int, tiled: _Pass, found: Found) -> Found:
+    """Looks at no more places than there were tiles."""
+    if not (near := task.closer(channel)):
+        return found
+    shape, count = tiled.picture.shape[:2], round(tiled.zoom * near.zoom)
+    most = len(tiles.windows(shape, tiled.zoom))
+    windows = closer.windows(found.margins[0], shape, max(shape) / count, most)
+    again = _Pass(tiled.picture, count, [0], Canvas.over(found, shape, count), None)
+    _run(task.model, [near.conditioned], [(again, window) for window in windows])
+    return again.canvas.found()[0]
+
+
+def _run(model: Predictor, classes: Sequence[Conditioned], jobs: Sequence[_Job]) -> None:
+    batch = batch_size() if len(jobs) > 1 else 1
+    for start in range(0, len(jobs), batch):
+        _run_batch(model, classes, jobs[start : start + batch], batch)
+
+
+def _run_batch(
+    model: Predictor, classes: Sequence[Conditioned], jobs: Sequence[_Job], batch: int
+) -> None:
+    first = jobs[0][0]
     if batch == first.zoom == 1 and first.probed:
         features = first.probed.features
     else:
         squares = [squash_picture(each.picture[window], model.size) for each, window in jobs]
         features = model.encode(np.resize(squares, (1, batch, *squares[0].shape)))  # One shape.
     channels = {channel for each, _ in jobs for channel in each.channels}
-    votes = {c: conditioning.votes(model, task.classes[c], features) for c in channels}
+    votes = {c: conditioning.votes(model, classes[c], features) for c in channels}
     for i, (each, window) in enumerate(jobs):
         each.canvas.add(window, [votes[channel][i] for channel in each.channels])
 

@@ -21,6 +21,7 @@ _MOST_CHOSEN = 256  # Tiles of one picture, at a scale that the user did not ask
 _MOST_ASKED = 32  # The largest count that a user may give.
 _OVERLAP = 0.25  # The least, of a tile's side.
 _MOST_VALUES = 2**26  # In the canvases of all classes.
+_EARLIER = 0.05  # The weight of an earlier answer, where a tile's middle has 1.
 
 
 def check_tiles(tiles: Any) -> None:
@@ -66,6 +67,13 @@ class Canvas:
         self._shape, self._tile = shape, tile_shape(shape, count)
         self._found: list[Found] = []
         self._sums = np.zeros((0, 0, 0), np.float32)  # The classes' log odds, and the weights.
+
+    @classmethod
+    def over(cls, found: Found, shape: Shape, count: int) -> "Canvas":
+        """For one class, whose earlier answer stands wherever no tile is added."""
+        canvas = cls(shape, count)
+        canvas._sums = _EARLIER * np.concatenate([found.margins, np.ones_like(found.margins)])
+        return canvas
 
     def add(self, window: Window, votes: list[Margins]) -> None:
         if self._tile == self._shape:

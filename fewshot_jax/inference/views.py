@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Int, UInt8
 
 from fewshot_jax.inference import tiles
 from fewshot_jax.reading import squashing
@@ -17,7 +17,7 @@ Picture = UInt8[np.ndarray, "_h _w 3"]
 LARGE = 2  # In model inputs. Cutting up a picture with shorter sides would show little more.
 _SMALL = 0.005  # Of a picture: five cells of a 32 × 32 grid of features.
 _LONG = 4  # The ratio of sides from which squashing distorts too much.
-_CONTEXT = 3  # A window's side, in its object's.
+CONTEXT = 3  # A window's side, in its object's.
 _MOST_WINDOWS = 4
 _KEPT_PIXELS = 2**20
 
@@ -54,6 +54,15 @@ def squash_mask(mask: Mask, size: int) -> Bool[np.ndarray, "s s"]:
     return squashed
 
 
+def objects(
+    mask: Mask,
+) -> tuple[Int[np.ndarray, "n 2"], Int[np.ndarray, "n 2"], Int[np.ndarray, " n"]]:
+    """Returns the connected parts' (top, left), (height, width) and areas, the largest first."""
+    stats = cv2.connectedComponentsWithStats(np.ascontiguousarray(mask).view(np.uint8))[2][1:]
+    stats = stats[np.argsort(-stats[:, 4], kind="stable")]
+    return stats[:, 1::-1], stats[:, 3:1:-1], stats[:, 4]
+
+
 def _whole(shape: tuple[int, ...]) -> tuple[int, ...]:
     return 0, 0, *shape[:2]
 
@@ -63,11 +72,9 @@ def _windows(mask: Mask, size: int) -> Iterator[tuple[int, ...]]:
     shape = np.array(mask.shape)
     if shape.max() < LARGE * size:
         return
-    stats = cv2.connectedComponentsWithStats(np.ascontiguousarray(mask).view(np.uint8))[2][1:]
-    stats = stats[np.argsort(-stats[:, 4], kind="stable")]
-    corners, extents, areas = stats[:, 1::-1], stats[:, 3:1:-1], stats[:, 4]
+    corners, extents, areas = objects(mask)
     finest = tiles.tile_shape(mask.shape, tiles.bounded(mask.shape, math.inf))  # Of such a query.
-    sides = np.minimum(shape, max(size, *finest, _CONTEXT * extents[0].max()))
+    sides = np.minimum(shape, max(size, *finest, CONTEXT * extents[0].max()))
     hard_to_see = areas[0] < _SMALL * mask.size or shape.max() >= _LONG * shape.min()
     if not hard_to_see or math.prod(sides) * LARGE**2 > mask.size:
         return

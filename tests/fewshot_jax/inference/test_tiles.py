@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from fewshot_jax.inference import looks, scales, tiles, views
+from fewshot_jax.inference import closer, looks, scales, tiles, views
 from fewshot_jax.inference.scales import Framing
 from tests.fewshot_jax.inference.fakes import BLUE, GREEN, GREY, RED, SURE, Colours, segmenter
 
@@ -80,13 +80,38 @@ def test_only_what_is_hard_to_see_is_cropped_to(shape, objects, sides):
 
 
 def test_a_small_object_is_found_in_tiles_and_a_large_class_beside_it_is_not_tiled():
-    task = shared().condition([scene((160, 320), (1, 50, 203, 5), (2, 20, 20, 120))])
-    query, truth = scene((160, 320), (1, 104, 32, 5), (2, 20, 160, 120))
+    task = shared().condition([scene((160, 320), (1, 50, 203, 9), (2, 20, 20, 120))])
+    query, truth = scene((160, 320), (1, 104, 32, 9), (2, 20, 160, 120))
     count, prediction = passes(task, query)
     assert count == 1 + len(tiles.windows(truth.shape, 10))
     np.testing.assert_array_equal(prediction.labels == 1, truth == 1)
     assert prediction.presence[1] == pytest.approx(SURE)
     assert passes(task, query, tiles="off")[0] == 1
+
+
+def test_an_object_that_is_small_even_in_tiles_gets_a_closer_look():
+    task = segmenter(METHOD, 6.0).condition([scene((96, 96), (1, 50, 20, 4))])
+    query, truth = scene((96, 96), (1, 10, 70, 4))
+    count, prediction = passes(task, query)
+    tiled = len(tiles.windows(truth.shape, 3))
+    assert count == tiled + 1 + 4  # The support once more, and four places.
+    for seen in METHOD.encoded[tiled : tiled + 2]:  # The object spans a third of 32 pixels.
+        assert (seen[..., 0] > 170).any(0).sum() in (10, 11)
+    np.testing.assert_array_equal(prediction.labels, truth)
+    assert passes(task, query, tiles=3)[0] == tiled
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_closer_windows_hold_the_likeliest_places_first_and_skip_the_faint(seed):
+    cells = np.random.RandomState(seed).permutation(25)[:8]
+    places, odds = np.transpose(np.divmod(cells, 5)) * 48 + 2, np.full((200, 200), -9, "f4")
+    for (top, left), level in zip(places, [5, 3, 1, -1, -2, -3, -5, -6], strict=True):
+        odds[top : top + 4, left : left + 4] = level
+    windows = closer.windows(odds, (400, 400), 48, most=7)
+    large = odds.repeat(2, 0).repeat(2, 1)
+    assert [large[window].max() for window in windows] == [5, 3, 1, -1, -2, -3]
+    assert {large[window].shape for window in windows} == {(48, 48)}
+    assert len(closer.windows(odds, (400, 400), 48, most=2)) == 2
 
 
 def test_a_mosaic_is_tiled_and_an_enlargement_is_not():
