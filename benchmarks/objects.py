@@ -142,6 +142,8 @@ def report(name: str, segmenter: Segmenter, episodes: Iterable[Episode]) -> None
             ours.append(tally(numbers, truth))
             plain.append(tally(cv2.connectedComponents(prediction.labels)[1], truth))
     print(f"{name}: {len(ours)} queries, with {np.mean(ours, 0)[1]:.1f} objects each")
+    always_one = np.abs(np.transpose(ours)[1] - 1).mean()
+    print(f"  Always one: error {always_one:.2f}")
     print(f"  Components: {summary(plain)}\n  Instances:  {summary(ours)}", flush=True)
 
 

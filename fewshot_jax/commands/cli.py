@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -13,6 +14,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     own_process.set(arguments is None)
     if own_process.get():
         gc.set_threshold(20_000)  # Imports make many objects, and little garbage.
+        # They would print guesses of their own before our message about a damaged video.
+        os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
+        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "0")
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     commands = metadata.entry_points(group="fewshot_jax.commands")
     parser = Parser(prog="fewshot", epilog="`fewshot COMMAND --help` explains each command.")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from fewshot_jax.inference import conditioning, voting
 from fewshot_jax.inference.conditioning import Choice, Conditioning
-from fewshot_jax.models.margins import resize
+from fewshot_jax.models.margins import Margins, resize
+from fewshot_jax.reading.masks import Key
 
 _MOST_GROUPS, _ALL_GROUPS = 5, 20  # For one class, and shared out among all. Each gets two.
 _AGREED = 0.3  # Where the others' IoU is lower, the model is at fault, and no one support.
@@ -27,7 +28,7 @@ def leave_one_out(task: Conditioning) -> LeaveOneOut | None:
     groups = min(max(_ALL_GROUPS // len(task.classes), 2), _MOST_GROUPS)
     for (id_, _), (choice, _) in zip(task.supports.legend.classes[1:], task.classes, strict=True):
         counts = collections.defaultdict(list)
-        for support, *pixels in _held_out(task, choice, groups):
+        for support, *pixels in _counts(task, choice, groups):
             counts[support].append(pixels)
         sums = {s: [*map(sum, zip(*each, strict=True))] for s, each in counts.items()}
         if ious := {s: both / either for s, (both, either, true) in sums.items() if true}:
@@ -43,12 +44,22 @@ def leave_one_out(task: Conditioning) -> LeaveOneOut | None:
     return LeaveOneOut(iou, per_class, per_support, _outlier(per_support))
 
 
-def _held_out(task: Conditioning, choice: Choice, groups: int) -> Iterator[tuple[int, ...]]:
-    """Yields each shot's support, and the pixels in both masks, in either, and in the true one.
+def _counts(task: Conditioning, choice: Choice, groups: int) -> Iterator[tuple[int, ...]]:
+    """Yields each shot's support, and the pixels in both masks, in either, and in the true one."""
+    shots, size = task.supports.shots, task.model.size
+    for i, keys, votes in held_out(task, choice, groups):
+        found, true = voting.log_odds(resize(votes, size, size)) > 0, shots[i].mask(keys, size)
+        yield shots[i].support, *(int(x.sum()) for x in (found & true, found | true, true))
+
+
+def held_out(
+    task: Conditioning, choice: Choice, groups: int
+) -> Iterator[tuple[int, tuple[Key, ...], Margins]]:
+    """Yields each shot's number and keys, and what the other supports make of it.
 
     The views of one support are held out together, and so is a picture that was given twice.
     """
-    shots, size = task.supports.shots, task.model.size
+    shots = task.supports.shots
     source = {i: task.supports.given[shots[i].support].picture_digest for i, _ in choice.shots}
     showing = dict.fromkeys(source[i] for i, keys in choice.shots if keys)
     if len(showing) < 2:
@@ -60,8 +71,7 @@ def _held_out(task: Conditioning, choice: Choice, groups: int) -> Iterator[tuple
         conditioned = task.condition(choice._replace(shots=rest))  # The same slots: no compilation.
         for i, keys in (shot for shot in scored if source[shot[0]] in held):
             (votes,) = conditioning.votes(task.model, conditioned, task.encoded[i].features)
-            found, true = voting.log_odds(resize(votes, size, size)) > 0, shots[i].mask(keys, size)
-            yield shots[i].support, *(int(x.sum()) for x in (found & true, found | true, true))
+            yield i, keys, votes
 
 
 def _outlier(scores: dict[int, float]) -> int | None:

@@ -60,6 +60,7 @@ class Conditioning:
     ) -> None:
         self.model, self.supports = model, supports
         self.examples = objects.Examples(supports)
+        self.sharpening: dict[int, float] = {}  # What `sharpening.checked` found, by class.
         self.encoded: dict[int, Encoded] = dict(earlier.encoded) if earlier else {}
         self._closer: dict[Choice, Closer | None] = {}
         ids, shots = [id_ for id_, _ in supports.legend.classes[1:]], supports.shots

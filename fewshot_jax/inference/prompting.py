@@ -1,6 +1,5 @@
 """Makes masks of clicks and boxes. JAX is imported only once they have been checked."""
 
-import contextvars
 import functools
 import logging
 import numbers
@@ -44,9 +43,7 @@ def _load() -> "Outliner":
     if not terminal.own_process.get():
         return Outliner(SAM(), weights.published())
     with programs.kept():
-        variables, keeping = weights.published(), contextvars.copy_context()
-    run = programs.Programs(SAM()).run  # Each step is compiled or loaded when it is first called.
-    return Outliner(SAM(), variables, lambda *call: keeping.copy().run(run, *call))
+        return Outliner(SAM(), weights.published(), programs.Programs(SAM()).run)
 
 
 def outline(source: pictures.Source, prompt: Prompt, bands: pictures.Bands = None) -> Mask:

@@ -3,20 +3,19 @@
 import collections
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fewshot_jax.inference import closer, conditioning, scales, tiles
+from fewshot_jax.inference import closer, conditioning, scales, sharpening, tiles
 from fewshot_jax.inference.conditioning import Conditioned, Conditioning, Encoded
 from fewshot_jax.inference.looks import Look
 from fewshot_jax.inference.pairs import as_source
 from fewshot_jax.inference.tiles import Canvas, Tiles, Window
 from fewshot_jax.inference.views import Picture
 from fewshot_jax.inference.voting import Found
-from fewshot_jax.models.predictor import Predictor
 from fewshot_jax.reading.pictures import Bands, read_picture
 from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime import devices
@@ -77,7 +76,7 @@ def find(
         for each in plan
         for window in tiles.windows(each.picture.shape[:2], each.zoom)
     ]
-    _run(task.model, task.classes, jobs)
+    _run(task, dict(enumerate(task.classes)), jobs)
     found = [
         {
             channel: _closely(task, channel, p, each) if tiling == "auto" and p.zoom > 1 else each
@@ -96,21 +95,21 @@ def _closely(task: Conditioning, channel: int, tiled: _Pass, found: Found) -> Fo
     shape, count = tiled.picture.shape[:2], round(tiled.zoom * near.zoom)
     most = len(tiles.windows(shape, tiled.zoom))
     windows = closer.windows(found.margins[0], shape, max(shape) / count, most)
-    again = _Pass(tiled.picture, count, [0], Canvas.over(found, shape, count), None)
-    _run(task.model, [near.conditioned], [(again, window) for window in windows])
+    again = _Pass(tiled.picture, count, [channel], Canvas.over(found, shape, count), None)
+    _run(task, {channel: near.conditioned}, [(again, window) for window in windows])
     return again.canvas.found()[0]
 
 
-def _run(model: Predictor, classes: Sequence[Conditioned], jobs: Sequence[_Job]) -> None:
+def _run(task: Conditioning, classes: Mapping[int, Conditioned], jobs: Sequence[_Job]) -> None:
     batch = batch_size() if len(jobs) > 1 else 1
     for start in range(0, len(jobs), batch):
-        _run_batch(model, classes, jobs[start : start + batch], batch)
+        _run_batch(task, classes, jobs[start : start + batch], batch)
 
 
 def _run_batch(
-    model: Predictor, classes: Sequence[Conditioned], jobs: Sequence[_Job], batch: int
+    task: Conditioning, classes: Mapping[int, Conditioned], jobs: Sequence[_Job], batch: int
 ) -> None:
-    first = jobs[0][0]
+    model, first = task.model, jobs[0][0]
     if batch == first.zoom == 1 and first.probed:
         features = first.probed.features
     else:
@@ -119,7 +118,9 @@ def _run_batch(
     channels = {channel for each, _ in jobs for channel in each.channels}
     votes = {c: conditioning.votes(model, classes[c], features) for c in channels}
     for i, (each, window) in enumerate(jobs):
-        each.canvas.add(window, [votes[channel][i] for channel in each.channels])
+        seen = each.picture[window]
+        final = [sharpening.applied(task, c, seen, votes[c][i]) for c in each.channels]
+        each.canvas.add(window, final)
 
 
 def _plan(

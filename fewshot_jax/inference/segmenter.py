@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fewshot_jax.errors import require
-from fewshot_jax.inference import checking, pairs, prompting, saving, tracking
+from fewshot_jax.inference import checking, pairs, prompting, saving, sharpening, tracking
 from fewshot_jax.inference import queries as querying
 from fewshot_jax.inference import supports as reading
 from fewshot_jax.inference.conditioning import Conditioning
@@ -98,7 +98,20 @@ class SegmentationTask:
         joined = reading.read(
             [(image, mask)], size, names, mask_kind, drawn_on, rectangles=rectangles, onto=old
         )
-        return type(self)(Conditioning(self._model, joined, self._conditioning))
+        task = type(self)(Conditioning(self._model, joined, self._conditioning))
+        return task.sharpened() if self.sharpening else task
+
+    def sharpened(self) -> Self:
+        """Returns a task in which SAM 2.1 redraws the outlines, where that helps on the supports.
+
+        It downloads SAM once, and adds seconds on a CPU to each picture that shows such a class.
+        """
+        return type(self)(sharpening.checked(self._conditioning))
+
+    @property
+    def sharpening(self) -> dict[int, float]:
+        """By class id, the IoU that `sharpened` gained on the supports. It is used if above 0."""
+        return dict(self._conditioning.sharpening)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the supports for `Segmenter.load_task`, in place of any task that is there."""

@@ -1,6 +1,7 @@
 """A model's compiled steps, kept so that a later command neither traces nor lowers them."""
 
 import contextlib
+import contextvars
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -50,7 +51,7 @@ class Programs:
 
     def __init__(self, model: object) -> None:
         """The `repr` of `model` tells its steps from those of any other."""
-        self._model = model
+        self._model, self._keeping = model, contextvars.copy_context()  # For steps that come late.
         self._programs: dict[str, _Program] = {}
 
     def check(self, step: jax.stages.Wrapped, *arguments: Tree) -> Tree:
@@ -64,7 +65,9 @@ class Programs:
         leaves, tree = jax.tree.flatten(arguments)
         key = repr((step.__name__, tree, [(x.shape, x.dtype) for x in leaves]))
         if key not in self._programs:
-            self._programs[key] = traces.remembered(
-                (self._model, key), lambda: _Program(*limits.compile_within(step, *arguments))
+            self._programs[key] = self._keeping.copy().run(
+                traces.remembered,
+                (self._model, key),
+                lambda: _Program(*limits.compile_within(step, *arguments)),
             )
         return self._programs[key]

@@ -20,7 +20,7 @@ from fewshot_jax.reading.prompts import Prompt
 from fewshot_jax.reading.squashing import squash_picture
 from fewshot_jax.runtime import files
 from fewshot_jax.sam import choosing
-from fewshot_jax.sam.decoder import Features
+from fewshot_jax.sam.decoder import Candidates, Features
 from fewshot_jax.sam.model import SAM, Kind
 
 KEPT = 8  # Pictures, whose features take 16 MB each.
@@ -72,9 +72,13 @@ class Outliner:
         return new
 
     def outline(self, picture: Encoded, prompt: Prompt) -> Bool[np.ndarray, "h w"]:
-        points, kinds = slots(prompt, picture.shape)
-        found = jax.device_get(self._decode(self._variables, picture.features, points, kinds))
-        return _enlarge(found.logits[choosing.best(found, points, kinds)], picture.shape)
+        found = self.candidates(picture, prompt)
+        best = choosing.best(found, *slots(prompt, picture.shape))
+        return _enlarge(np.asarray(found.logits[best]), picture.shape)
+
+    def candidates(self, picture: Encoded, prompt: Prompt) -> Candidates:
+        given = slots(prompt, picture.shape)
+        return jax.device_get(self._decode(self._variables, picture.features, *given))
 
     def _recall(self, keys: set[Hashable]) -> Encoded | None:
         with self._keeping:

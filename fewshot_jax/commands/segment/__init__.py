@@ -42,7 +42,8 @@ def main(arguments: Sequence[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end the run.
         sys.stdout.reconfigure(errors="backslashreplace")
     how = {"threshold": options.threshold, "tiles": options.tiles}
-    task = task_digest(model, read, how | ({"instances": True} if options.instances else {}))
+    switches = {name: True for name in ("instances", "sharpen") if getattr(options, name)}
+    task = task_digest(model, read, how | switches)
     wanted = outputs.Wanted(options.probabilities, options.formats)
     stills, rows = clips.gather(paths, options.track)
     paths = [*stills, *(path for clip in rows for path in clip.frames)]
@@ -53,7 +54,7 @@ def main(arguments: Sequence[str]) -> None:
         with Run(results, task, read.legend, paths, wanted, rows) as run:
             if options.save_task:
                 saving.save(options.save_task, read)
-            done = loop.Loop(run, model, read, how).segment_all()
+            done = loop.Loop(run, model, read, how, options.sharpen).segment_all()
     if len(run.entries) > 1:
         first = sheet.ranked(run.entries)[:_LISTED]
         lines = listing([printable(f"{e['uncertainty']:.2f}  {e['query']}") for e in first])

@@ -32,7 +32,10 @@ _LOG = logging.getLogger(__name__)
 class Loop:
     """The model loads at the first query that needs it. `how` is given to `predict`."""
 
-    def __init__(self, run: Run, model: Location, read: Supports, how: Mapping[str, Any]) -> None:
+    def __init__(
+        self, run: Run, model: Location, read: Supports, how: Mapping[str, Any], sharpen: bool
+    ) -> None:
+        self._sharpen = sharpen
         self._run, self._model, self._read, self._how = run, model, read, how
         self._reader = sequences.Reader(read.reading.bands)
 
@@ -53,7 +56,7 @@ class Loop:
     def _task(self) -> "SegmentationTask":
         from fewshot_jax.commands.segment import work
 
-        return work.condition(self._model, self._read)
+        return work.condition(self._model, self._read, self._sharpen)
 
     def _follow(self, reel: Reel) -> None:
         run, name = self._run, printable(reel.stem)

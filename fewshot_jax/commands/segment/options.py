@@ -116,6 +116,7 @@ def _parser() -> Parser:
         action=argparse.BooleanOptionalAction,
         help="lets each frame help with the next (default: in videos and stacks, not in folders)",
     )
+    add("--sharpen", action="store_true", help="lets SAM redraw outlines, where that helps")
     add("--instances", action="store_true", help="tells objects apart, counts and exports each")
     add("--probabilities", action="store_true", help="also writes DIR/probabilities/STEM.npy")
     for name, written in _EXPORTS.items():

@@ -14,7 +14,7 @@ from fewshot_jax.runtime.text import printable
 _LOG = logging.getLogger(__name__)
 
 
-def condition(model: Location, supports: Supports) -> SegmentationTask:
+def condition(model: Location, supports: Supports, sharpen: bool) -> SegmentationTask:
     """Also tells the user how good the task is."""
     # The command has chosen a query's bands by the time that the task sees it.
     supports = supports._replace(reading=supports.reading._replace(bands=()))
@@ -22,6 +22,15 @@ def condition(model: Location, supports: Supports) -> SegmentationTask:
         task = SegmentationTask(Conditioning(Predictor.load(model), supports))
     if scores := task.leave_one_out:
         _report(scores, supports)
+    return _sharpened(task, supports) if sharpen else task
+
+
+def _sharpened(task: SegmentationTask, supports: Supports) -> SegmentationTask:
+    task, names = task.sharpened(), dict(supports.legend.classes)
+    for id_, gain in task.sharpening.items():
+        verdict = "is sharpened" if gain > 0 else "is not sharpened"
+        name = printable(names[id_])
+        _LOG.info("SAM changes the supports' IoU by %+.3f, so %s %s.", gain, name, verdict)
     return task
 
 

@@ -56,6 +56,12 @@ def test_rectangles_are_filled_unless_they_are_asked_to_be_prompts(wand):
     assert len(wand.encoded) == 1
 
 
+def test_sharpening_says_what_it_decided_and_is_another_task(capsys):
+    run("--click shots/cat.png 12,5")
+    run("--click shots/cat.png 12,5 --sharpen")
+    assert "IoU by +0.000, so class 1 is not sharpened" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
