@@ -16,6 +16,7 @@ from PIL import Image
 
 from fewshot_jax import Segmenter
 from fewshot_jax.inference.segmenter import SegmentationTask
+from fewshot_jax.inference.sharpening import LEAST_GAIN
 from fewshot_jax.protocols import Row
 from fewshot_jax.reading.masks import Mask
 from fewshot_jax.runtime import files
@@ -45,7 +46,7 @@ def measure(segmenter: Segmenter, root: Path, shots: int) -> str:
     for class_id, episodes in classes.items():
         supports = episodes[0][1][:shots]
         task = segmenter.condition([example(root, name, class_id)[:2] for name in supports])
-        helps = task.sharpened().sharpening[1] > 0
+        helps = task.sharpened().sharpening[1] >= LEAST_GAIN
         chosen += helps
         queries = [*dict.fromkeys(query for query, _ in episodes if query not in supports)]
         for name in queries[: max(_QUERIES // len(classes), _FEWEST)]:

@@ -110,7 +110,7 @@ class SegmentationTask:
 
     @property
     def sharpening(self) -> dict[int, float]:
-        """By class id, the IoU that `sharpened` gained on the supports. It is used if above 0."""
+        """By class id, the IoU that `sharpened` gained on the supports. From 0.005 it is used."""
         return dict(self._conditioning.sharpening)
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -16,6 +16,7 @@ from fewshot_jax.reading.prompts import Prompt
 
 Cells = Bool[np.ndarray, "rows columns"]
 
+LEAST_GAIN = 0.005  # In IoU. Less is not worth seconds for each query.
 _MOST_PARTS, _FEWEST_CELLS = 16, 16  # Each part is a call of SAM's decoder.
 _POINTS = 3
 _GROUPS = 5  # In which a class's supports are held out.
@@ -49,7 +50,7 @@ def checked(task: Conditioning) -> Conditioning:
 def applied(task: Conditioning, channel: int, picture: Picture, votes: Margins) -> Margins:
     """A tracker asks about each class twice, so its channels go round."""
     gains = [*task.sharpening.values()] or [0]
-    return sharpen(picture, votes) if gains[channel % len(gains)] > 0 else votes
+    return sharpen(picture, votes) if gains[channel % len(gains)] >= LEAST_GAIN else votes
 
 
 def _gains(task: Conditioning, own: Conditioned) -> Iterator[float]:

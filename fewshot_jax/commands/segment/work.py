@@ -5,6 +5,7 @@ import logging
 from fewshot_jax.inference.checking import LeaveOneOut
 from fewshot_jax.inference.conditioning import Conditioning
 from fewshot_jax.inference.segmenter import SegmentationTask
+from fewshot_jax.inference.sharpening import LEAST_GAIN
 from fewshot_jax.inference.supports import Supports
 from fewshot_jax.models import programs
 from fewshot_jax.models.predictor import Predictor
@@ -28,7 +29,7 @@ def condition(model: Location, supports: Supports, sharpen: bool) -> Segmentatio
 def _sharpened(task: SegmentationTask, supports: Supports) -> SegmentationTask:
     task, names = task.sharpened(), dict(supports.legend.classes)
     for id_, gain in task.sharpening.items():
-        verdict = "is sharpened" if gain > 0 else "is not sharpened"
+        verdict = "is sharpened" if gain >= LEAST_GAIN else "is not sharpened"
         name = printable(names[id_])
         _LOG.info("SAM changes the supports' IoU by %+.3f, so %s %s.", gain, name, verdict)
     return task
