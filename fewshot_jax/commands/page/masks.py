@@ -1,6 +1,7 @@
 """A picture's class ids, as the page sends them and as they are stored."""
 
 import io
+import zlib
 from typing import TypeAlias
 
 import cv2
@@ -43,7 +44,8 @@ def to_png(ids: Ids, legend: Legend, **notes: str) -> bytes:
     text = PngImagePlugin.PngInfo()
     for key, value in {"Software": WRITER, **notes}.items():
         text.add_text(key, value)
-    drawing.label_image(ids, legend).save(png := io.BytesIO(), "PNG", pnginfo=text)
+    image, png = drawing.label_image(ids, legend), io.BytesIO()
+    image.save(png, "PNG", pnginfo=text, compress_type=zlib.Z_RLE)  # For masks, twice as quick.
     return png.getvalue()
 
 
