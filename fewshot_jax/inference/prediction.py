@@ -48,10 +48,9 @@ class Prediction:
             for (id_, _), (votes, share) in zip(self.classes[1:], found, strict=True)
         }
         self.uncertainty: float = voting.uncertainty(map(voting.mean_probability, self._margins))
-        odds = np.array([threshold / (1 - threshold), *[1] * len(found)], np.float32)
         ids = np.array([id_ for id_, _ in self.classes], np.min_scalar_type(self.classes[-1].id))
         self.labels: UInt[np.ndarray, "h w"] = np.concatenate(
-            [ids[(strip * odds).argmax(-1)] for strip in self._strips()]
+            [ids.take(voting.likeliest(strip, threshold)) for strip in self._strips()]
         )
 
     @functools.cached_property

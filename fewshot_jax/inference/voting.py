@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt
 
 from fewshot_jax.models.margins import Margins, resize
 
 _STRIP = 2**19  # Values at a time. A large query's classes would fill the memory if held whole.
 _SURE = 80  # The exponential of a larger margin would overflow float32.
+_TRACE = 0.05  # Nearly all pictures whose peak is lower do lack the class.
 
 
 class Found(NamedTuple):
@@ -27,10 +28,27 @@ def presence(probability: Float[np.ndarray, "rows columns"], share: float = 1.0)
 
 
 def uncertainty(probabilities: Iterable[Float[np.ndarray, "_rows _columns"]]) -> float:
-    """Returns the share of the classes' possible area that is not sure, or 1 if none is."""
-    areas = [[(p > level).mean() for level in (0.25, 0.75)] for p in probabilities]
-    possible, sure = np.sum(areas, 0)
-    return float(1 - sure / possible) if sure else 1.0
+    """Returns the share of the classes' possible area that is not sure.
+
+    Where none is sure, even a faint trace may be an object that was missed.
+    """
+    possible, sure, peaks = np.transpose(
+        [[(p > 0.25).mean(), (p > 0.75).mean(), p.max()] for p in probabilities]
+    )
+    return float(1 - sure.sum() / possible.sum() if sure.any() else min(peaks.max() / _TRACE, 1))
+
+
+def likeliest(
+    strip: Float[np.ndarray, "strip w channels"], threshold: float
+) -> UInt[np.ndarray, "strip w"]:
+    """Returns each pixel's channel. NumPy's argmax is slow over so short an axis."""
+    background, *classes = np.moveaxis(strip, -1, 0)
+    best = background * np.float32(threshold / (1 - threshold))
+    channels = np.zeros(best.shape, np.min_scalar_type(len(classes)))
+    for channel, probability in enumerate(classes, 1):
+        channels[probability > best] = channel
+        np.maximum(best, probability, out=best)
+    return channels
 
 
 def mean_probability(margins: Margins) -> Float[np.ndarray, "rows columns"]:

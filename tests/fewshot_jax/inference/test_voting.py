@@ -55,6 +55,7 @@ def test_presence_is_the_mean_of_the_highest_hundredth():
         ([[0.9, 0.6, 0.4, 0.3, 0.2]], 0.75),
         ([[0.9, 0.5], [0.0, 0.0, 0.1]], 0.5),  # A class that is absent is no cause for doubt.
         ([[0.1, 0.0]], 1),
+        ([[0.01, 0.0], [0.005]], 0.2),  # Plainly empty.
     ],
 )
 def test_uncertainty_is_the_doubtful_share_of_what_may_be_an_object(classes, expected):

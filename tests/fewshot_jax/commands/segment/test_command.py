@@ -229,7 +229,7 @@ def test_the_most_uncertain_are_listed_and_drawn_first(capsys):
     save("photos/c.png", bands(GREY))
     segment(*SUPPORT, "--out=out", "photos/b.BMP")
     segment(*SUPPORT, "--out=out", "photos/c.png")
-    assert "first:\n  1.00  photos/c.png\n  0.00  photos/b.BMP\n" in capsys.readouterr().err
+    assert "first:\n  0.36  photos/c.png\n  0.00  photos/b.BMP\n" in capsys.readouterr().err
     sheet = labels("out/uncertain.jpg")
     np.testing.assert_allclose(sheet[40, [20, 280]], [GREY, np.add(RED, PALETTE[8]) // 2], atol=6)
     Path("out/overlays/b.jpg").unlink()
