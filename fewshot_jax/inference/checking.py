@@ -26,7 +26,7 @@ class LeaveOneOut(NamedTuple):
 def leave_one_out(task: Conditioning) -> LeaveOneOut | None:
     per_class, scores = {}, collections.defaultdict(list)
     groups = min(max(_ALL_GROUPS // len(task.classes), 2), _MOST_GROUPS)
-    for (id_, _), (choice, _) in zip(task.supports.legend.classes[1:], task.classes, strict=True):
+    for (id_, _), (choice, *_) in zip(task.supports.legend.classes[1:], task.classes, strict=True):
         counts = collections.defaultdict(list)
         for support, *pixels in _counts(task, choice, groups):
             counts[support].append(pixels)

@@ -6,7 +6,7 @@ may be, and windows around those places decide.
 
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import cv2
 import numpy as np
@@ -23,18 +23,23 @@ _FAINT = -4.0  # The log odds from which any further place is worth a look.
 _CELLS = 12  # Along a window, on the map in which places are sought.
 
 
-def zoom(masks: Sequence[Mask]) -> float | None:
-    """Returns how much closer the supports' objects should be seen, if that is worth it."""
-    sides = (max(m.shape) / (views.CONTEXT * views.objects(m)[1][0].max()) for m in masks)
-    usual = float(statistics.median(sides))
-    return min(usual, _MOST) if usual >= _LEAST else None
+def usual_zoom(zooms: Iterable[float]) -> float | None:
+    """Returns how much closer a class should be seen, if that is worth it."""
+    usual = statistics.median_low(zooms)
+    return usual if usual >= _LEAST else None
 
 
-def cropped(view: View, mask: Mask, zoom: float) -> View:
-    corners, extents, _ = views.objects(mask)
-    window = _around(corners[0] + extents[0] / 2, max(mask.shape) / zoom, view.picture.shape[:2])
+def zoom(mask: Mask) -> float:
+    """Returns by how much a view must be enlarged to be a window around its largest object."""
+    _, extents, _ = views.objects(mask)
+    return float(np.clip(max(mask.shape) / (views.CONTEXT * extents[0].max()), 1, _MOST))
+
+
+def cropped(view: View, mask: Mask) -> View:
+    (corners, extents, _), by = views.objects(mask), zoom(mask)
+    window = _around(corners[0] + extents[0] / 2, max(mask.shape) / by, view.picture.shape[:2])
     masks = {key: each[window] for key, each in view.masks.items()}
-    return View(view.picture[window], masks, view.subjects, round(view.side / zoom))
+    return View(view.picture[window], masks, view.subjects, round(view.side / by))
 
 
 def windows(

@@ -19,6 +19,8 @@ from fewshot_jax.protocols import Tree
 from fewshot_jax.reading.masks import Key
 from fewshot_jax.reading.squashing import squash_picture
 
+Keys = tuple[Key, ...]
+
 _NEGATIVES = 32  # Shared out among the classes. Each gets at least one.
 _LOG = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Encoded(NamedTuple):
 class Choice(NamedTuple):
     """All that decides a class's state. A further support leaves the shots' numbers as they are."""
 
-    shots: tuple[tuple[int, tuple[Key, ...]], ...]  # With the class's keys. A negative has none.
+    shots: tuple[tuple[int, Keys], ...]  # With the class's keys. A negative has none.
     slots: int  # How many shots there are with the padding.
 
 
@@ -40,6 +42,7 @@ class Conditioned(NamedTuple):
 
     choice: Choice
     state: Tree
+    further: Sequence[Shot]  # Those of its shots that are not the supports' own.
 
     def counted(self, votes: Margins) -> Margins:
         """Only shots that show the class count. A method that pools casts one vote."""
@@ -63,6 +66,9 @@ class Conditioning:
         self.sharpening: dict[int, float] = {}  # What `sharpening.checked` found, by class.
         self.encoded: dict[int, Encoded] = dict(earlier.encoded) if earlier else {}
         self._closer: dict[Choice, Closer | None] = {}
+        self._crops: dict[tuple[int, Keys], tuple[Shot, Encoded]] = (
+            dict(earlier._crops) if earlier else {}
+        )
         ids, shots = [id_ for id_, _ in supports.legend.classes[1:]], supports.shots
         most = max(_NEGATIVES // len(ids), 1) if model.takes_negatives else 0
         shown = {id_: [i for i, shot in enumerate(shots) if id_ in shot.subjects] for id_ in ids}
@@ -91,31 +97,37 @@ class Conditioning:
             masks[0, slot] = shots[i].mask(keys, size)
         valid = np.arange(choice.slots)[None] < len(choice.shots)
         state = self.model.condition([encoded[i].features for i in padded], masks, valid)
-        return Conditioned(choice, jax.block_until_ready(state))  # One class in memory at a time.
+        jax.block_until_ready(state)  # One class in memory at a time.
+        return Conditioned(choice, state, shots[len(self.supports.shots) :])
 
-    def closer(self, channel: int) -> Closer | None:
-        """Conditions a class again on the middles of its windows, if it is small even in those."""
-        channel %= len(self.supports.legend.classes[1:])  # A tracker asks about each class twice.
-        if (choice := self.classes[channel].choice) not in self._closer:
-            self._closer[choice] = self._zoomed(choice)
-        return self._closer[choice]
+    def closer(self, far: Conditioned) -> Closer | None:
+        """Conditions a class again on its objects alone, if they are small even in its windows."""
+        if far.further:  # A tracker's frames, which do not come again.
+            return self._zoomed(far)
+        if far.choice not in self._closer:
+            self._closer[far.choice] = self._zoomed(far)
+        return self._closer[far.choice]
 
-    def _zoomed(self, choice: Choice) -> Closer | None:
-        shots, given = self.supports.shots, self.supports.given
-        masks = {
-            i: np.logical_or.reduce([shots[i].view.masks[key] for key in keys])
-            for i, keys in choice.shots
-            if keys and shots[i].view.side < max(given[shots[i].support].shape)
-        }
-        if not masks or not (zoom := closer.zoom([*masks.values()])):
+    def _zoomed(self, far: Conditioned) -> Closer | None:
+        own, shown = self.supports.shots, [(i, keys) for i, keys in far.choice.shots if keys]
+        zooms = {own[i].support: self._zoom(own[i], keys) for i, keys in shown if i < len(own)}
+        if not (zoom := closer.usual_zoom(zooms.values())):
             return None
-        near = [
-            shots[i]._replace(view=closer.cropped(shots[i].view, m, zoom)) for i, m in masks.items()
-        ]
-        further = [(shot, encode(self.model, shot.view.picture)) for shot in near]
-        moved = dict(zip(masks, itertools.count(len(shots))))
-        chosen = tuple((moved.get(i, i), keys) for i, keys in choice.shots)
-        return Closer(self.condition(choice._replace(shots=chosen), further), zoom)
+        shots = [*own, *far.further]
+        near = [self._crops.get(each) or self._crop(shots[each[0]], each[1]) for each in shown]
+        self._crops |= {each: x for each, x in zip(shown, near, strict=True) if each[0] < len(own)}
+        numbers = itertools.count(len(own))
+        chosen = tuple((next(numbers) if keys else i, keys) for i, keys in far.choice.shots)
+        return Closer(self.condition(far.choice._replace(shots=chosen), near), zoom)
+
+    def _zoom(self, shot: Shot, keys: Keys) -> float:
+        """A support that is seen whole says that the class is large enough."""
+        whole = shot.view.side == max(self.supports.given[shot.support].shape)
+        return 1.0 if whole else closer.zoom(shot.view.mask(keys))
+
+    def _crop(self, shot: Shot, keys: Keys) -> tuple[Shot, Encoded]:
+        view = closer.cropped(shot.view, shot.view.mask(keys))
+        return shot._replace(view=view), encode(self.model, view.picture)
 
     def _encode(self, numbers: Iterable[int]) -> None:
         for i in numbers:

@@ -90,12 +90,12 @@ def find(
 
 def _closely(task: Conditioning, channel: int, tiled: _Pass, found: Found) -> Found:
     """Looks at no more places than there were tiles."""
-    if not (near := task.closer(channel)):
+    if not (near := task.closer(task.classes[channel])):
         return found
     shape, count = tiled.picture.shape[:2], round(tiled.zoom * near.zoom)
     most = len(tiles.windows(shape, tiled.zoom))
     windows = closer.windows(found.margins[0], shape, max(shape) / count, most)
-    again = _Pass(tiled.picture, count, [channel], Canvas.over(found, shape, count), None)
+    again = _Pass(tiled.picture, count, [channel], Canvas(shape, count, found), None)
     _run(task, {channel: near.conditioned}, [(again, window) for window in windows])
     return again.canvas.found()[0]
 

@@ -35,7 +35,8 @@ def sharpen(picture: Picture, votes: Margins) -> Margins:
         logits = max(_readings(picture, part), key=lambda x: _iou((x > 0) & ~others, part))
         near = cv2.dilate((part | (logits > 0)).view(np.uint8), _RIM).view(bool) & ~others
         # SAM is sure of whatever is clicked, which says nothing of whether that is the class.
-        np.fmax(redrawn, np.minimum(odds + logits, odds[part].max()), out=redrawn, where=near)
+        surest = np.maximum(odds, np.median(odds[part]))
+        np.fmax(redrawn, np.minimum(odds + logits, surest), out=redrawn, where=near)
     return np.where(np.isnan(redrawn), odds, redrawn)[None]
 
 

@@ -60,7 +60,7 @@ class Supports(NamedTuple):
     def masks(self, id_: int) -> Iterator[Bool[np.ndarray, "_h _w"]]:
         """Yields the class's mask in each of those shots."""
         for shot in self.showing(id_):
-            yield np.logical_or.reduce([shot.view.masks[key] for key in shot.keys[id_]])
+            yield shot.view.mask(shot.keys[id_])
 
     def lacking(self) -> dict[int, list[int]]:
         """Returns the shots without each class. A picture may come once for each of its classes."""

@@ -60,20 +60,14 @@ def _spans(length: int, side: int) -> list[slice]:
 class Canvas:
     """Gathers the tiles' votes for some classes, at about the resolution that the model gives.
 
-    Each tile's weight falls to nothing at its border, so no seam shows.
+    Each tile's weight falls to nothing at its border, so no seam shows. An `earlier` answer for
+    the one class stands wherever no tile is added.
     """
 
-    def __init__(self, shape: Shape, count: int) -> None:
-        self._shape, self._tile = shape, tile_shape(shape, count)
+    def __init__(self, shape: Shape, count: int, earlier: Found | None = None) -> None:
+        self._shape, self._tile, self._earlier = shape, tile_shape(shape, count), earlier
         self._found: list[Found] = []
         self._sums = np.zeros((0, 0, 0), np.float32)  # The classes' log odds, and the weights.
-
-    @classmethod
-    def over(cls, found: Found, shape: Shape, count: int) -> "Canvas":
-        """For one class, whose earlier answer stands wherever no tile is added."""
-        canvas = cls(shape, count)
-        canvas._sums = _EARLIER * np.concatenate([found.margins, np.ones_like(found.margins)])
-        return canvas
 
     def add(self, window: Window, votes: list[Margins]) -> None:
         if self._tile == self._shape:
@@ -81,6 +75,9 @@ class Canvas:
             return
         if not self._sums.size:
             self._sums = np.zeros((len(votes) + 1, *self._grid(votes)), np.float32)
+            if self._earlier:
+                (self._sums[0],) = _EARLIER * resize(self._earlier.margins, *self._sums.shape[1:])
+                self._sums[1] = _EARLIER
         rows, columns = map(_on_grid, window, self._shape, self._sums.shape[1:])
         part = self._sums[:, rows, columns]
         weight = np.outer(*map(_fade, part.shape[1:]))

@@ -1,7 +1,7 @@
 """Chooses what the model sees of a support: all of it, or windows around its small objects."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import cv2
@@ -29,6 +29,9 @@ class View(NamedTuple):
     masks: dict[Key, Mask]  # Of all the classes in it. None is empty.
     subjects: tuple[Key, ...]  # The classes that it is an example of.
     side: int  # The longer one, in the support's pixels.
+
+    def mask(self, keys: Iterable[Key]) -> Mask:
+        return np.logical_or.reduce([self.masks[key] for key in keys])
 
     def renamed(self, keys: Mapping[Key, Key]) -> "View":
         masks = {keys.get(key, key): mask for key, mask in self.masks.items()}

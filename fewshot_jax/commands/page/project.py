@@ -102,8 +102,16 @@ class Project(contextlib.AbstractContextManager["Project"]):
 
     def path(self, name: str) -> Path:
         """A confirmed mask stays with the picture that it was drawn on, whatever the folder has."""
-        copy = self.labels.copy_path(name) if name in self.labels.confirmed else None
-        return copy if copy and copy.exists() else self.paths[name]
+        if not (self.labels.latest(name) and (copy := self.labels.copy_path(name)).exists()):
+            return self.paths[name]
+        return copy if name in self.labels.confirmed or self._stranded(name) else self.paths[name]
+
+    def _stranded(self, name: str) -> bool:
+        """Whether the folder's picture has gone, or no longer fits the draft."""
+        draft = self.labels.mask_path(name, "draft")
+        with contextlib.suppress(InputError):
+            return picture_shape(self.paths[name]) != picture_shape(draft)
+        return True
 
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from fewshot_jax.models.adaptive import patches, pixels, veto
 from fewshot_jax.models.adaptive.sides import TINY, pooled
 
 CELLS = 7  # Of the fine grid, along a patch.
+_ENOUGH = 0.1  # Of a picture, as background.
 
 
 class Encoding(NamedTuple):
@@ -51,8 +52,12 @@ def fit(
     shown = valid & masks.any((1, 2))
     fine = coverage(masks, supports.filters.shape[-2:])
     inside = _by_patch(fine).reshape(len(fine), -1)
+    inside = jnp.where(inside > 1 - 1e-5, 1, inside)  # Or rounding would pass for background.
+    # A mask that fills its picture, as a sample of a texture does, needs the negatives' background.
+    lacking = jax.nn.relu(1 - jnp.max(1 - inside.mean(1), where=shown, initial=0) / _ENOUGH)
+    weights = jnp.where(shown, 1, valid * lacking)
     x = einops.rearrange(supports.patches, "k blocks h w d -> blocks k (h w) d")
-    heads = jax.lax.map(lambda block: patches.fit(block.astype(jnp.float32), inside, shown), x)
+    heads = jax.lax.map(lambda block: patches.fit(block.astype(jnp.float32), inside, weights), x)
     last = jax.tree.map(lambda part: part[-1], heads)  # It knows best what a thing is.
 
     counted = shown / jnp.maximum(shown.sum(), 1)
@@ -61,13 +66,13 @@ def fit(
     facts = [
         (size + 3) / 2,
         jnp.sqrt(counted @ (sizes - size) ** 2 + TINY),
-        3 * (pooled(inside, shown) @ inside.ravel()) - 2,
+        3 * (pooled(inside, weights) @ inside.ravel()) - 2,
         1 - 2 * counted.max(),
         *heads.quality.ravel(),
     ]
     return Fitted(
         heads,
-        pixels.fit(supports.filters.astype(jnp.float32), fine, shown),
+        pixels.fit(supports.filters.astype(jnp.float32), fine, weights),
         veto.fit(last, x[-1].astype(jnp.float32), valid & ~shown),
         jnp.array(facts),
     )

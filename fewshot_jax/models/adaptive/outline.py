@@ -25,7 +25,7 @@ def cues(
     logits = jax.image.resize(jnp.moveaxis(coarse, -1, 0), (2, *grid), "cubic")
     likely = jax.nn.sigmoid(logits[0])
     # The query's own likeliest parts show its colours better than any support does.
-    own = pixels.fit(filters[None], likely[None] ** 2 / (likely.max() + 1e-6), jnp.ones(1, bool))
+    own = pixels.fit(filters[None], likely[None] ** 2 / (likely.max() + 1e-6), jnp.ones(1))
     guided = [_guided(likely, filters[:_COLOURS], sigma) for sigma in (2.5, 7)]
     planes = [
         logits / _LOGITS,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from fewshot_jax.layers.correlation import unit
 from fewshot_jax.models.adaptive.sides import TINY, pooled, sample
@@ -36,11 +36,11 @@ class Heads(NamedTuple):
 def fit(
     patches: Float[Array, "shots n dim"],
     inside: Float[Array, "shots n"],
-    counted: Bool[Array, " shots"],
+    weights: Float[Array, " shots"],
 ) -> Heads:
     """Takes patches of unit length, and the share of each that the mask covers."""
     x, cover = patches.reshape(-1, patches.shape[-1]), inside.ravel()
-    sides = jnp.stack([pooled(inside, counted), pooled(1 - inside, counted)])
+    sides = jnp.stack([pooled(inside, weights), pooled(1 - inside, weights)])
     means = sides @ x
     centre, gap = means.mean(0), means[0] - means[1]
     scaled = (x - centre) * jnp.sqrt(sides.mean(0))[:, None]
@@ -57,7 +57,7 @@ def fit(
         ((1 - inside) ** 2, _OUTSIDE),
         ((1 - inside) ** 2 * mistaken, _RIVALS),
     )
-    chosen = jnp.concatenate([sample(pooled(area, counted), count) for area, count in areas])
+    chosen = jnp.concatenate([sample(pooled(area, weights), count) for area, count in areas])
     anchors = x[chosen]
     kernel = _kernel(anchors, anchors, 2 * variance)
     duals = _solve(kernel, _KERNEL_RIDGE, cover[chosen])

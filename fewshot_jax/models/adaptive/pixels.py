@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float, Real
+from jaxtyping import Array, Float, Real
 
 from fewshot_jax.models.adaptive.sides import TINY, pooled
 
@@ -58,11 +58,11 @@ def describe(picture: Real[Array, "H W 3"], grid: int) -> Float[Array, "filters 
 def fit(
     filters: Float[Array, "shots filters h w"],
     inside: Float[Array, "shots h w"],
-    counted: Bool[Array, " shots"],
+    weights: Float[Array, " shots"],
 ) -> Heads:
     x = filters.swapaxes(0, 1).reshape(filters.shape[1], -1)
     areas = inside, (1 - inside) * blur(inside, _RIM), 1 - inside
-    sides = jnp.stack([pooled(area.reshape(len(area), -1), counted) for area in areas])
+    sides = jnp.stack([pooled(area.reshape(len(area), -1), weights) for area in areas])
     means, eye = sides @ x.T, jnp.eye(len(x))
     moments = jnp.stack([(x * side) @ x.T for side in sides])
     covariances = moments - means[:, None] * means[..., None] + _SHRINKAGE * eye

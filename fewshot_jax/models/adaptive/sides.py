@@ -1,14 +1,14 @@
 """Weights for the two sides of a mask, pooled over the shots."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 TINY = 1e-6
 
 
-def pooled(area: Float[Array, "shots n"], counted: Bool[Array, " shots"]) -> Float[Array, " all"]:
+def pooled(area: Float[Array, "shots n"], weights: Float[Array, " shots"]) -> Float[Array, " all"]:
     """Returns a distribution over all positions, in which a small object counts as a large one."""
-    shares = counted[:, None] * area / (area.sum(1, keepdims=True) + TINY)
+    shares = weights[:, None] * area / (area.sum(1, keepdims=True) + TINY)
     return shares.ravel() / (shares.sum() + TINY)
 
 

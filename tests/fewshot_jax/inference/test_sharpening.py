@@ -52,5 +52,7 @@ def test_a_part_is_redrawn_no_surer_than_it_was_and_the_rest_stays(wand):
     expected = bands(0.5, 0.5, -1, -2, dtype="f4")[None]
     expected[0, :, 16:18], expected[0, 0, -1] = -5, 3
     np.testing.assert_array_equal(sharpening.sharpen(picture, votes), expected)
+    votes[0, 9, 3] = expected[0, 9, 3] = 3  # One sure pixel does not make its part sure.
+    np.testing.assert_array_equal(sharpening.sharpen(picture, votes), expected)
     sharpening.sharpen(bands(GREEN), -abs(votes))
     assert len(wand.encoded) == 1

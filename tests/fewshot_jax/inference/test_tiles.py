@@ -101,6 +101,24 @@ def test_an_object_that_is_small_even_in_tiles_gets_a_closer_look():
     assert passes(task, query, tiles=3)[0] == tiled
 
 
+def test_the_closer_look_follows_most_supports_and_encodes_each_of_them_once():
+    small, query = (scene((96, 96), (1, top, 20, 4)) for top in (50, 10))
+    task, tiled = segmenter(METHOD, 6.0).condition([small]), len(tiles.windows((96, 96), 3))
+    task.predict(query[0])
+    assert passes(task.add(*query), query[0])[0] == tiled + 1 + 4
+    larger = task.add(*scene((96, 96), (1, 9, 9, 40))).add(*scene((96, 96), (1, 9, 9, 48)))
+    assert larger._conditioning.closer(larger._conditioning.classes[0]) is None
+
+
+def test_the_closer_look_keeps_its_detail_and_heeds_recent_frames():
+    frames, masks = zip(*[scene((160, 160), (1, 50, 50, 4)) for _ in range(4)], strict=True)
+    for step, frame in enumerate(frames):
+        frame[50:54, 50:54, 1] += 30 * step
+    task = segmenter(Colours(True, pools=True), 6.0).condition([(frames[0], masks[0])])
+    np.testing.assert_array_equal([each.labels for each in task.track(frames)], masks)
+    assert not task.predict(frames[-1]).labels.any()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_closer_windows_hold_the_likeliest_places_first_and_skip_the_faint(seed):
     cells = np.random.RandomState(seed).permutation(25)[:8]

@@ -22,7 +22,7 @@ def test_the_patches_classifiers_are_fishers_and_tell_new_patches_apart():
     rng = np.random.RandomState(0)
     inside = rng.rand(2, 200) < 0.2
     x = unit(rng.normal(0, 0.3, (2, 200, 6)) + np.eye(6)[inside.astype(int)]).astype("f4")
-    heads = jax.jit(patches.fit)(x[:1], inside[:1].astype("f4"), np.ones(1, bool))
+    heads = jax.jit(patches.fit)(x[:1], inside[:1].astype("f4"), np.ones(1, "f4"))
 
     ours, theirs = x[0, inside[0]], x[0, ~inside[0]]
     gap = ours.mean(0) - theirs.mean(0)
@@ -45,7 +45,7 @@ def test_the_pixels_classifiers_find_a_line_far_thinner_than_a_patch():
     @jax.jit
     def scores(pictures):
         support, query = (pixels.describe(picture, 56) for picture in pictures)
-        heads = pixels.fit(support[None], lines[:1].astype("f4"), np.ones(1, bool))
+        heads = pixels.fit(support[None], lines[:1].astype("f4"), np.ones(1, "f4"))
         return pixels.score(heads, query)
 
     np.testing.assert_array_equal(scores(pictures)[0] > 0, lines[1])
@@ -63,7 +63,7 @@ def test_a_look_alike_rules_out_its_own_kind_and_never_the_class():
     @jax.jit
     def ceiling(support, negative, query, inside):
         shots = jax.numpy.stack([support, negative]).reshape(2, -1, 4)
-        heads = patches.fit(shots[:1], inside.reshape(1, -1), np.ones(1, bool))
+        heads = patches.fit(shots[:1], inside.reshape(1, -1), np.ones(1, "f4"))
         fitted = veto.fit(heads, shots, np.array([False, True]))
         return veto.ceiling(fitted, query, np.ones((32, 32), "f4"))
 
@@ -73,6 +73,22 @@ def test_a_look_alike_rules_out_its_own_kind_and_never_the_class():
     assert not allowed[:, 19:].any()
     # A negative that shows the class itself contradicts the support, and the support wins.
     assert (ceiling(support, scene(ground, dog), query, inside)[:, :16] > 0).all()
+
+
+def test_a_mask_that_fills_its_picture_takes_its_background_from_a_negative():
+    rng = np.random.RandomState(0)
+    blocks = (rng.normal(0, 0.3, (2, 1, 3, 3, 6)) + np.eye(6)[:2, None, None, None]).astype("f4")
+    masks = np.array([True, False])[:, None, None] & np.ones((42, 42), bool)
+
+    @jax.jit
+    def sides(blocks):
+        features = jax.vmap(evidence.encode)(blocks, np.zeros((2, 42, 42, 3)))
+        heads = evidence.fit(features, masks, np.ones(2, bool)).patches
+        return (features.patches.astype("f4").mean((1, 2, 3)) - heads.centre) @ heads.discriminants[
+            0, 0
+        ]
+
+    np.testing.assert_allclose(sides(blocks), [1, -1], atol=1e-2)
 
 
 @pytest.fixture(scope="module")

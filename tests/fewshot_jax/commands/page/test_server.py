@@ -264,3 +264,12 @@ def test_a_port_that_is_taken(folder):
         with served.running(folder) as again:
             assert again.url.port != first.url.port
             assert again.url.path != first.url.path
+
+
+@pytest.mark.parametrize("size", [None, (7, 5)])
+def test_a_mask_that_is_taken_back_outlives_a_change_of_its_picture(client, folder, size):
+    revision = client.save("a.png", A)
+    Image.new("RGB", size).save(folder / "a.png") if size else (folder / "a.png").unlink()
+    draft = client.ok("unconfirm", name="a.png", seen=revision)["revision"]
+    client.ok("accept", name="a.png", seen=draft)
+    assert (client.on_disk("a") == A).all()
