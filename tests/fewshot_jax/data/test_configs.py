@@ -8,6 +8,7 @@ from fewshot_jax import command
 from tests import tiny
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "folder", "masks", "a_class"),
     [
