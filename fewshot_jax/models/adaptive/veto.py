@@ -1,7 +1,7 @@
 """What negative examples do: they rule out what is clearly more like them than like the class.
 
-They are kept out of the classifiers, unless those lack a background. There, a look-alike would
-lower every score of the class itself, and the judge would take that for its absence.
+In the classifiers, a look-alike would lower every score of the class itself, and the judge would
+take that for its absence. So they are kept out of those, unless the masks leave no background.
 """
 
 from typing import NamedTuple
